@@ -1,0 +1,1 @@
+"""What every other package agrees on: inputs, manifests, plans, settings and errors."""

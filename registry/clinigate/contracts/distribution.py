@@ -1,0 +1,50 @@
+"""A column's distribution in aggregate: enough to measure drift, and no patient's row."""
+
+from collections.abc import Sequence
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from clinigate.contracts.documents import Document
+
+PERCENTILES = np.arange(1, 100) / 100
+
+
+class Distribution(Document):
+    n: int
+    """Rows with a value."""
+    missing: int
+    mean: float | None = None
+    sd: float | None = None
+    edges: tuple[float, ...] = ()
+    """The distinct percentiles of a numeric column."""
+    cumulative: tuple[float, ...] = ()
+    """The share of values at or below each edge."""
+    shares: dict[str, float] = {}
+    """The share of each level of a category or boolean."""
+
+    @classmethod
+    def of(cls, encoded: NDArray[np.float64], labels: Sequence[str] = ()) -> Self:
+        """Summarise numbers or, given `labels`, indexes into them. NaN is missing."""
+        present = encoded[~np.isnan(encoded)]
+        n, missing = len(present), len(encoded) - len(present)
+        if not n:
+            return cls(n=0, missing=missing)
+        if labels:
+            shares = np.bincount(present.astype(np.intp), minlength=len(labels)) / n
+            return cls(n=n, missing=missing, shares=dict(zip(labels, shares.tolist(), strict=True)))
+        present.sort()
+        edges = np.unique(present[(PERCENTILES * n).astype(np.intp)])
+        return cls(
+            n=n,
+            missing=missing,
+            mean=float(present.mean()),
+            sd=float(present.std()),
+            edges=tuple(edges.tolist()),
+            cumulative=tuple((np.searchsorted(present, edges, side="right") / n).tolist()),
+        )
+
+    def quantile(self, share: float) -> float:
+        """The lowest edge with at least this share of values at or below it."""
+        return self.edges[min(int(np.searchsorted(self.cumulative, share)), len(self.edges) - 1)]

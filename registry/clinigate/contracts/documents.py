@@ -1,0 +1,43 @@
+"""The base of every recipe, plan and manifest, and one way to report what is wrong with one."""
+
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Self
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from clinigate.contracts.errors import BadInput
+
+
+class Document(BaseModel):
+    # A misspelt key must not silently fall back to a default.
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True)
+
+    @classmethod
+    def parse(cls, fields: Mapping[str, Any], origin: str) -> Self:
+        try:
+            return cls.model_validate(fields)
+        except ValidationError as error:
+            raise BadInput(f"{origin}: {describe(error)}") from None
+
+    @classmethod
+    def from_toml(cls, path: Path) -> Self:
+        try:
+            fields = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        except OSError as error:
+            raise BadInput(f"Cannot read {path}: {error.strerror}. Check the path.") from None
+        except ValueError as error:
+            raise BadInput(f"{path} is not TOML saved as UTF-8: {error}") from None
+        return cls.parse(fields, str(path))
+
+
+def describe(error: ValidationError) -> str:
+    """Each field and its fault, without the values, which may be a patient's."""
+    faults = []
+    for fault in error.errors(include_input=False):
+        unknown = fault["type"] == "extra_forbidden"
+        message = "unknown key; check its spelling" if unknown else fault["msg"].removeprefix("Value error, ")
+        field = ".".join(map(str, fault["loc"]))
+        faults.append(f"{field}: {message}" if field else message)
+    return "; ".join(faults)

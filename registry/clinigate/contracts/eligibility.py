@@ -1,0 +1,56 @@
+"""A rule for which patients a validation covers. Promotion pins it, and serving warns outside it."""
+
+from functools import cached_property
+from typing import Annotated, Any, Self
+
+from pydantic import BeforeValidator, model_validator
+
+from clinigate.contracts.documents import Document
+from clinigate.contracts.inputs import Values
+from clinigate.contracts.spelling import fold
+
+Label = Annotated[str, BeforeValidator(lambda label: str(label).lower() if isinstance(label, int) else label)]
+
+
+class Eligibility(Document):
+    """Either limits on a number, both inclusive, or labels to keep or drop."""
+
+    column: str
+    """A model input, in the model's units and levels, or any other column."""
+    min: float | None = None
+    max: float | None = None
+    keep: tuple[Label, ...] = ()
+    drop: tuple[Label, ...] = ()
+
+    @model_validator(mode="after")
+    def _one_kind(self) -> Self:
+        if self.numeric + bool(self.keep) + bool(self.drop) != 1:
+            raise ValueError(f"the rule for {self.column} needs one of: `min` and/or `max`, `keep`, `drop`")
+        return self
+
+    @property
+    def numeric(self) -> bool:
+        return self.min is not None or self.max is not None
+
+    @cached_property
+    def _labels(self) -> frozenset[str]:
+        return frozenset(map(fold, self.keep or self.drop))
+
+    def admits_number(self, values: Values) -> Any:
+        """False where the value is missing."""
+        low = float("-inf") if self.min is None else self.min
+        high = float("inf") if self.max is None else self.max
+        return (values >= low) & (values <= high)
+
+    def admits_label(self, label: str) -> bool:
+        return (fold(label) in self._labels) == bool(self.keep)
+
+    def __str__(self) -> str:
+        if not self.numeric:
+            return f"{self.column} is {'' if self.keep else 'not '}{' or '.join(self.keep or self.drop)}"
+        limits = [
+            f"{word} {limit:g}"
+            for word, limit in (("at least", self.min), ("at most", self.max))
+            if limit is not None
+        ]
+        return f"{self.column} is {' and '.join(limits)}"

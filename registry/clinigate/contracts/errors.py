@@ -1,0 +1,29 @@
+"""Errors that a user can act on. Each message names the cause and the remedy."""
+
+
+class ClinigateError(Exception):
+    exit_status = 1
+
+
+class BadInput(ClinigateError):
+    """A file, option or value cannot be used as given."""
+
+    exit_status = 2
+
+
+class NotFound(BadInput):
+    """A model, version or key does not exist."""
+
+
+class Refused(ClinigateError):
+    """The request is well formed, but a safety gate says no."""
+
+    exit_status = 3
+
+
+class Damaged(Refused):
+    """A version's files are not the ones that were registered, or no longer give the same answers."""
+
+
+class StoreUnavailable(ClinigateError):
+    """The database cannot be read or written."""

@@ -1,0 +1,109 @@
+"""Everything about a model version except its graph. It holds no patient's row or id."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, model_validator
+
+from clinigate.contracts.distribution import Distribution
+from clinigate.contracts.documents import Document
+from clinigate.contracts.inputs import Input
+
+MODEL_NAME = r"^[a-z0-9][a-z0-9_-]{0,63}$"
+SIMULATED_WARNING = "This model was fitted to simulated patients and is not for patient care"
+Sha256 = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
+
+
+class Outcome(Document):
+    column: str
+    description: str = ""
+    horizon_days: float | None = Field(None, gt=0)
+    positive: str | None = None
+    """The label that marks an event, where the column is not 0/1 or yes/no."""
+
+
+class Specification(Document):
+    """What a recipe declares about a model, and its manifest keeps."""
+
+    name: str = Field(pattern=MODEL_NAME)
+    intended_use: str = ""
+    population: str = ""
+    moment: str = ""
+    """When in an encounter the model is used, such as "at discharge"."""
+    counts: Literal["first", "last", "highest"] = "last"
+    """Which of an encounter's predictions is judged, in validation and monitoring alike."""
+    outcome: Outcome
+    patient: str
+    encounter: str | None = None
+    time: str | None = None
+    subgroups: tuple[str, ...] = ()
+    bands: dict[str, tuple[float, ...]] = {}
+    """Cut points for numeric subgroups; each starts a band."""
+    threshold: float | None = Field(None, gt=0, lt=1)
+    inputs: tuple[Input, ...] = Field(min_length=1, max_length=1000)
+
+    @model_validator(mode="after")
+    def _distinct_columns(self) -> Self:
+        names = [self.outcome.column, self.patient, *(spec.name for spec in self.inputs)]
+        if len({name.casefold() for name in names}) < len(names):
+            raise ValueError("the inputs, the outcome and the patient column must all have different names")
+        return self
+
+
+class HeldOut(Document):
+    """Results on the test part of the development data."""
+
+    n: int
+    events: int
+    auc: float
+    auc_ci: tuple[float, float] | None = None
+    oe: float | None = None
+    calibration_intercept: float | None = None
+    calibration_slope: float | None = None
+    brier: float | None = None
+
+
+class Training(Document):
+    learner: str
+    settings: dict[str, Any] = {}
+    seed: int
+    rows: int
+    patients: int
+    events: int
+    split: dict[str, int] = {}
+    """Rows in the training, validation and test parts."""
+    parity: float
+    """The largest difference found between the graph and the trained model."""
+    libraries: dict[str, str] = {}
+
+
+class Recalibration(Document):
+    """The correction `logit(risk) = intercept + slope * logit(parent's risk)`."""
+
+    parent: str
+    parent_sha256: Sha256
+    intercept: float
+    slope: float
+    rows: int
+    events: int
+
+
+class Probe(Document):
+    """A made-up patient, replayed at every load."""
+
+    inputs: dict[str, bool | int | float | str | None]
+    risk: float
+
+
+class Manifest(Specification):
+    format: Literal[1] = 1
+    graph_sha256: Sha256
+    simulated: bool = False
+    fitted_on: tuple[Sha256, ...] = ()
+    """Hashes of the cohorts that it was trained or recalibrated on. The store knows their patients."""
+    training: Training | None = None
+    recalibration: Recalibration | None = None
+    held_out: HeldOut | None = None
+    distributions: dict[str, Distribution] = {}
+    risk_distribution: Distribution | None = None
+    probes: tuple[Probe, ...] = Field(min_length=1)
+    """The first is a typical patient with every input, and serves as the documented example."""

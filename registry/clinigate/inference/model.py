@@ -1,0 +1,57 @@
+"""A loaded version. Every interface gets its risks from `Model.risks`."""
+
+import hashlib
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from clinigate.contracts.errors import ClinigateError, Damaged
+from clinigate.contracts.manifest import Manifest
+from clinigate.inference.records import BadRecord, RecordEncoder
+from clinigate.inference.runtime import Device, open_session
+
+INPUT, OUTPUT = "inputs", "risk"
+PROBE_TOLERANCE = 1e-5
+ROWS_AT_ONCE = 16_384
+
+
+class Graph:
+    """An ONNX graph from `inputs`, float32 [rows, inputs] as `Input` encodes them, to `risk`, one a row."""
+
+    def __init__(self, graph: bytes, device: Device = "cpu") -> None:
+        self._session: Any = open_session(graph, device)
+
+    def risks(self, rows: ArrayLike) -> NDArray[np.float64]:
+        """Each row's risk, or NaN where the graph gave something that is not a probability."""
+        matrix = np.asarray(rows)
+        risks = np.empty(len(matrix))
+        for start in range(0, len(matrix), ROWS_AT_ONCE):
+            part = np.ascontiguousarray(matrix[start : start + ROWS_AT_ONCE], dtype=np.float32)
+            risks[start : start + len(part)] = self._session.run([OUTPUT], {INPUT: part})[0].reshape(
+                len(part)
+            )
+        risks[(risks < 0) | (risks > 1)] = np.nan
+        return risks
+
+
+class Model(Graph):
+    """A graph that has the hash its manifest records, and gives the manifest's probes their risks."""
+
+    def __init__(self, manifest: Manifest, graph: bytes, device: Device = "cpu") -> None:
+        if hashlib.sha256(graph).hexdigest() != manifest.graph_sha256:
+            raise Damaged("model.onnx does not have the hash that its manifest records")
+        self.manifest = manifest
+        self.graph = graph
+        self.encoder = RecordEncoder(manifest.inputs)
+        try:
+            super().__init__(graph, device)
+            risks = self.risks([self.encoder.encode(probe.inputs)[0] for probe in manifest.probes])
+        except BadRecord as error:
+            raise Damaged(f"a probe in the manifest is not a valid record ({error})") from None
+        except ClinigateError:
+            raise
+        except Exception as error:  # ONNX Runtime's errors share no narrower base
+            raise Damaged(f"ONNX Runtime cannot run model.onnx ({error})") from error
+        if not np.allclose(risks, [probe.risk for probe in manifest.probes], rtol=0, atol=PROBE_TOLERANCE):
+            raise Damaged("model.onnx does not give the manifest's probes their recorded risks")

@@ -1,0 +1,106 @@
+"""From one patient's inputs, by name, to a row for the graph."""
+
+import math
+from collections.abc import Mapping, Sequence, Set
+from typing import Any, NamedTuple
+
+from clinigate.contracts.errors import BadInput
+from clinigate.contracts.inputs import LARGEST_VALUE, Input
+from clinigate.contracts.spelling import fold
+
+MOST_UNKNOWN_NAMED = 20
+
+
+class Fault(NamedTuple):
+    field: str
+    detail: str
+
+
+class BadRecord(BadInput):
+    def __init__(self, faults: Sequence[Fault]) -> None:
+        super().__init__("; ".join(f"{field}: {detail}" for field, detail in faults))
+        self.faults = faults
+
+
+class RecordEncoder:
+    def __init__(self, inputs: Sequence[Input]) -> None:
+        self.names = frozenset(spec.name for spec in inputs)
+        self._inputs = [(spec.name, *_ordinary_values(spec), spec) for spec in inputs]
+
+    def encode(
+        self, record: Mapping[str, Any], ignore: Set[str] = frozenset()
+    ) -> tuple[list[float], list[str]]:
+        """The row and its warnings, or `BadRecord` with every fault. `ignore` names other versions' inputs."""
+        row: list[float] = []
+        warnings: list[str] = []
+        faults: list[Fault] = []
+        for name, kinds, low, high, codes, spec in self._inputs:
+            value = record.get(name)
+            kind = type(value)
+            if kind in kinds and low <= value <= high:  # type: ignore[operator]
+                row.append(value)  # type: ignore[arg-type]
+            elif kind is str and value in codes:
+                row.append(codes[value])
+            else:
+                try:
+                    row.append(_encode(spec, value, warnings))
+                except ValueError as error:
+                    faults.append(Fault(f"inputs.{name}", str(error)))
+        if not self.names.issuperset(record):
+            unknown = sorted(record.keys() - self.names - ignore)[:MOST_UNKNOWN_NAMED]
+            faults += [
+                Fault(f"inputs.{name[:64]}", "not an input of this model; see GET /models")
+                for name in unknown
+            ]
+        if faults:
+            raise BadRecord(faults)
+        return row, warnings
+
+
+def _ordinary_values(spec: Input) -> tuple[tuple[type, ...], float, float, dict[str, int]]:
+    """The types, range and levels that need no conversion and draw no warning: nearly every value sent."""
+    if spec.range:
+        low, high = spec.training_range or spec.range
+        kinds = (int,) if spec.type == "integer" else (int, float)
+        return kinds, max(low, spec.range[0]), min(high, spec.range[1]), {}
+    if spec.type == "boolean":
+        return () if spec.unseen_levels else (bool,), 0, 1, {}
+    return (
+        (),
+        0,
+        0,
+        {level: code for code, level in enumerate(spec.levels) if level not in spec.unseen_levels},
+    )
+
+
+def _encode(spec: Input, value: Any, warnings: list[str]) -> float:
+    unit = None
+    if isinstance(value, dict) and spec.numeric:
+        if "value" not in value or value.keys() - {"value", "unit"}:
+            raise ValueError('write a quantity as {"value": 97, "unit": "umol/L"}')
+        value, unit = value["value"], value.get("unit")
+    if value is None:
+        if spec.required:
+            raise ValueError(f"required; send {spec.expected}")
+        warnings.append(spec.missing_warning)
+        return math.nan
+    encoded = _as_number(spec, value)
+    if unit is not None:
+        conversion = spec.conversion(unit) if isinstance(unit, str) else None
+        if conversion is None:
+            raise ValueError(f"unknown unit; use {' or '.join(spec.units) or 'no unit'}")
+        encoded = conversion.apply(encoded)
+    if math.isnan(encoded) or spec.impossible(encoded):
+        raise ValueError(f"must be {spec.expected}")
+    if spec.unfamiliar(encoded):
+        warnings.append(spec.unfamiliar_warning)
+    return encoded
+
+
+def _as_number(spec: Input, value: Any) -> float:
+    """NaN where the value is not of the input's type."""
+    if spec.type == "category":
+        return spec.level_codes.get(fold(str(value)), math.nan) if type(value) in (str, int) else math.nan
+    if isinstance(value, bool):
+        return float(value) if spec.type == "boolean" else math.nan
+    return float(value) if isinstance(value, int | float) and abs(value) < LARGEST_VALUE else math.nan

@@ -1,0 +1,1 @@
+"""The `clinigate` command: options in, `clinigate.sdk` called, results out."""

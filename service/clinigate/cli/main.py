@@ -1,0 +1,77 @@
+"""The entry point, and the one translation from errors to exit statuses."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from clinigate.cli import (
+    audit,
+    cards,
+    datasets,
+    demo,
+    keys,
+    models,
+    plans,
+    recalibrate,
+    sample_size,
+    score,
+    serve,
+    train,
+    validate,
+)
+from clinigate.cli.output import messages, plain, print_json, say
+from clinigate.contracts.errors import BadInput, ClinigateError
+
+app = typer.Typer(
+    help="Test a clinical model on your own patients, then serve it. Not a cleared medical device.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    # Rich tracebacks can print local variables, which hold patient data.
+    pretty_exceptions_enable=False,
+)
+for command in (demo, train, validate, sample_size, recalibrate, score, serve):
+    app.add_typer(command.app)
+models.app.add_typer(cards.app)
+for name, group, summary in (
+    ("datasets", datasets, "Prepare public or simulated data."),
+    ("plan", plans, "Draft a validation plan."),
+    ("models", models, "List, promote, roll back, export and import versions."),
+    ("keys", keys, "Create and revoke API keys."),
+    ("audit", audit, "Read the audit trail."),
+):
+    app.add_typer(group.app, name=name, help=summary, no_args_is_help=True)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        say(f"clinigate {version('clinigate')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    _: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    pass
+
+
+def main() -> None:
+    try:
+        app(prog_name="clinigate")
+    except ClinigateError as error:
+        _fail(error)
+    except OSError as error:
+        _fail(BadInput(f"{error.filename}: {error.strerror}" if error.filename else str(error)))
+
+
+def _fail(error: ClinigateError) -> None:
+    messages.print(plain(f"Error: {error}", "red"))
+    if "--json" in sys.argv:
+        print_json({"error": str(error), "exit_status": error.exit_status})
+    sys.exit(error.exit_status)

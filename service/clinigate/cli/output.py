@@ -1,0 +1,56 @@
+"""What every command shares: `--json`, tables and progress."""
+
+import json
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Annotated, Any
+
+import typer
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+AsJson = Annotated[bool, typer.Option("--json", help="Print only JSON on standard output.")]
+
+# Markup is off so that users' text stays text. Soft wrapping keeps a printed command on one line.
+console = Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
+messages = Console(markup=False, emoji=False, highlight=False, soft_wrap=True, stderr=True)
+
+_CONTROLS = dict.fromkeys([*range(9), *range(11, 32), *range(127, 160)], "\N{REPLACEMENT CHARACTER}")
+
+
+def plain(text: object, style: str = "") -> Text:
+    """Text that cannot steer the terminal, whatever file it came from."""
+    return Text(str(text).translate(_CONTROLS), style)
+
+
+def say(text: object = "", style: str = "") -> None:
+    console.print(plain(text, style))
+
+
+def print_json(result: Any) -> None:
+    from pydantic_core import to_jsonable_python
+
+    typer.echo(json.dumps(to_jsonable_python(result), indent=2, allow_nan=False))
+
+
+def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]], title: str | None = None) -> None:
+    table = Table(box=None, pad_edge=False, header_style="bold", show_header=any(headings))
+    for heading in headings:
+        table.add_column(plain(heading), overflow="fold")
+    for row in rows:
+        table.add_row(*(plain("-" if cell is None else cell) for cell in row))
+    if title:
+        say(f"\n{title}", "bold")
+    console.print(table, soft_wrap=False)
+
+
+@contextmanager
+def progress(description: str) -> Iterator[Callable[[int, int | None], None]]:
+    """A bar on standard error, in a terminal only. Yields a function of work done and, if known, the total."""
+    from rich.progress import MofNCompleteColumn, Progress
+
+    columns = [*Progress.get_default_columns(), MofNCompleteColumn()]
+    with Progress(*columns, console=messages, transient=True, disable=not messages.is_terminal) as bar:
+        task = bar.add_task(description, total=None)
+        yield lambda done, total: bar.update(task, completed=done, total=total)

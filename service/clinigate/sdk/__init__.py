@@ -1,0 +1,70 @@
+"""Every command as a typed function. Each takes `home`, which defaults to `$CLINIGATE_HOME`.
+
+A function's module loads when it is first used, so that no command pays for another's libraries.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from clinigate.contracts.errors import BadInput as BadInput
+from clinigate.contracts.errors import ClinigateError as ClinigateError
+from clinigate.contracts.errors import Refused as Refused
+
+if TYPE_CHECKING:
+    from clinigate.sdk.cards import model_card as model_card
+    from clinigate.sdk.datasets import prepare_dataset as prepare_dataset
+    from clinigate.sdk.demonstration import demo as demo
+    from clinigate.sdk.keys import create_key as create_key
+    from clinigate.sdk.keys import list_keys as list_keys
+    from clinigate.sdk.keys import revoke_key as revoke_key
+    from clinigate.sdk.models import audit_trail as audit_trail
+    from clinigate.sdk.models import export_model as export_model
+    from clinigate.sdk.models import import_model as import_model
+    from clinigate.sdk.models import list_models as list_models
+    from clinigate.sdk.models import promote as promote
+    from clinigate.sdk.models import retire as retire
+    from clinigate.sdk.models import rollback as rollback
+    from clinigate.sdk.models import show_model as show_model
+    from clinigate.sdk.plans import draft_plan as draft_plan
+    from clinigate.sdk.recalibration import recalibrate as recalibrate
+    from clinigate.sdk.recalibration import recalibrate_scores as recalibrate_scores
+    from clinigate.sdk.sample_sizes import sample_size as sample_size
+    from clinigate.sdk.scoring import score as score
+    from clinigate.sdk.serving import serve as serve
+    from clinigate.sdk.training import train as train
+    from clinigate.sdk.validation import validate as validate
+
+_FUNCTIONS = {
+    "cards": ["model_card"],
+    "datasets": ["prepare_dataset"],
+    "demonstration": ["demo"],
+    "keys": ["create_key", "list_keys", "revoke_key"],
+    "models": [
+        "audit_trail",
+        "export_model",
+        "import_model",
+        "list_models",
+        "promote",
+        "retire",
+        "rollback",
+        "show_model",
+    ],
+    "plans": ["draft_plan"],
+    "recalibration": ["recalibrate", "recalibrate_scores"],
+    "sample_sizes": ["sample_size"],
+    "scoring": ["score"],
+    "serving": ["serve"],
+    "training": ["train"],
+    "validation": ["validate"],
+}
+_MODULES = {function: module for module, functions in _FUNCTIONS.items() for function in functions}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        if name not in _MODULES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
+
+    def __dir__() -> list[str]:
+        return sorted([*_MODULES, "BadInput", "ClinigateError", "Refused"])
