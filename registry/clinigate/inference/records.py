@@ -30,7 +30,7 @@ class RecordEncoder:
     def encode(
         self, record: Mapping[str, Any], ignore: Set[str] = frozenset()
     ) -> tuple[list[float], list[str]]:
-        """The row and its warnings, or `BadRecord` with every fault. `ignore` names other versions' inputs."""
+        """The row and its warnings, or `BadRecord`. `ignore` names other versions' inputs."""
         row: list[float] = []
         warnings: list[str] = []
         faults: list[Fault] = []

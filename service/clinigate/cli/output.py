@@ -47,7 +47,7 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]], title
 
 @contextmanager
 def progress(description: str) -> Iterator[Callable[[int, int | None], None]]:
-    """A bar on standard error, in a terminal only. Yields a function of work done and, if known, the total."""
+    """A bar on standard error, in a terminal only. Yields a function of work done and the total."""
     from rich.progress import MofNCompleteColumn, Progress
 
     columns = [*Progress.get_default_columns(), MofNCompleteColumn()]
