@@ -1,0 +1,106 @@
+"""The shapes in which a validation gives its numbers: one measure, one threshold, one group of patients."""
+
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict, SerializerFunctionWrapHandler, model_serializer
+
+Status = Literal["no concern", "veto", "excused", "not assessable"]
+
+
+class Part(BaseModel):
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False, defer_build=True)
+
+
+class Measure(Part):
+    """An estimate with its 95% interval, or the reason why there is none."""
+
+    estimate: float | None
+    ci: tuple[float, float] | None = None
+    reason: str | None = None
+    hidden: bool = False
+    """It exists, but would give away a small count."""
+
+    @model_serializer(mode="wrap")
+    def _without_blanks(self, serialize: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        always = ("estimate",) if self.estimate is None else ("estimate", "ci")
+        return {key: value for key, value in serialize(self).items() if value or key in always}
+
+    def text(self, style: str = ".2f") -> str:
+        """As a table shows it: `0.72 (0.70 to 0.74)`, `hidden` or `undefined`."""
+        if self.estimate is None:
+            return "hidden" if self.hidden else "undefined"
+        interval = f" ({self.ci[0]:{style}} to {self.ci[1]:{style}})" if self.ci else ""
+        return f"{self.estimate:{style}}{interval}"
+
+
+class Threshold(Part):
+    """What flagging every score at or above `threshold` would do. Hidden counts are null."""
+
+    threshold: float
+    """A probability, or points."""
+    tp: int | None
+    fp: int | None
+    fn: int | None
+    tn: int | None
+    sensitivity: Measure
+    specificity: Measure
+    ppv: Measure
+    npv: Measure
+    false_positive_rate: Measure
+    flag_rate: Measure
+    alerts_per_100: Measure
+    number_needed_to_evaluate: Measure
+    net_benefit: Measure
+    net_benefit_treat_all: Measure
+
+
+class Calibration(Part):
+    intercept: Measure
+    slope: Measure
+
+
+class Performance(Part):
+    """The model in one group of patients. Hidden counts are null."""
+
+    n: int | None
+    events: int | None
+    event_rate: Measure
+    auc: Measure
+    model_based_concordance: Measure
+    """The AUC to expect in this case mix if the risks were right."""
+    oe: Measure
+    calibration: Calibration
+    brier: Measure
+    thresholds: list[Threshold]
+    """The first is the chosen one."""
+
+
+class Overall(Performance):
+    n: int
+    events: int
+    mean_risk: Measure
+    scaled_brier: Measure
+    log_loss: Measure
+    average_precision: Measure
+    ici: Measure
+    """The mean distance between the smoothed calibration curve and the risks."""
+    e50: Measure
+    e90: Measure
+    emax: Measure
+
+
+class Gaps(Part):
+    """A subgroup less all other patients. The three rates are at the chosen threshold."""
+
+    auc: Measure
+    calibration_intercept: Measure
+    sensitivity: Measure
+    false_positive_rate: Measure
+    flag_rate: Measure
+
+
+class Subgroup(Performance):
+    status: Status
+    reason: str
+    """The status in plain words."""
+    gaps: Gaps

@@ -1,0 +1,248 @@
+"""A validation's whole result, which is also `report.json`. It holds no patient's row or id.
+
+Sentences that the terminal and the report both show are written once, and kept here. Scores and thresholds
+are probabilities from 0 to 1, even where the file gave percentages, unless `scale` is "points".
+"""
+
+from datetime import date, datetime
+from typing import Literal
+
+from clinigate.contracts.plan import Plan
+from clinigate.validation.measures import Measure, Overall, Part, Performance, Subgroup, Threshold
+
+Verdict = Literal["pass", "fail", "inconclusive"]
+
+
+class ModelTested(Part):
+    title: str
+    """`readmission@3`, or what the plan calls a column of scores."""
+    name: str | None = None
+    """This and `version` and `sha256` are null for a column of scores."""
+    version: int | None = None
+    sha256: str | None = None
+    intended_use: str = ""
+    outcome: str
+    development_auc: float | None = None
+    times_tested: int | None = None
+    """Validations of this version at this site, this one included."""
+
+
+class Step(Part):
+    """One step from the rows read to the rows analysed."""
+
+    label: str
+    removed: int
+    remaining: int
+
+
+class CohortTested(Part):
+    name: str
+    """The file's name, without its folder."""
+    sha256: str
+    events_name: str | None = None
+    events_sha256: str | None = None
+    unit: Literal["rows", "encounters"] = "rows"
+    """What the flow and `excluded` count."""
+    flow: list[Step]
+    """The first step is everything read, and removes nothing."""
+    eligible: int
+    unusable: int
+    """Eligible, but not scored or without an outcome."""
+    patients: int | None
+    """Distinct patients analysed. Null with no patient column; intervals then take rows as independent."""
+    first_date: date | None = None
+    last_date: date | None = None
+    eligibility: list[str] = []
+
+
+class LimitsUsed(Part):
+    auc: float
+    auc_basis: str
+    """Where the AUC limit came from, to follow it in a sentence."""
+    oe: tuple[float, float] | None
+    """This and `slope` are null for points."""
+    slope: tuple[float, float] | None
+    subgroup_auc: float
+
+
+class Criterion(Part):
+    name: Literal["auc", "oe", "slope", "size", "net_benefit", "completeness", "independence", "subgroups"]
+    label: str
+    status: Literal["met", "failed", "not shown"]
+    """A pass needs every criterion met. One that failed makes a fail. Otherwise it is inconclusive."""
+    reason: str
+
+
+class Target(Part):
+    """The threshold that meets a stated sensitivity or alert budget."""
+
+    kind: Literal["sensitivity", "alert_budget"]
+    value: float
+    label: str
+    result: Threshold | None
+    reason: str | None = None
+    """Why no threshold meets it."""
+
+
+class Drift(Part):
+    """How one column differs between the reference population and these patients."""
+
+    column: str
+    kind: Literal["number", "category"]
+    distance: float | None
+    """Kolmogorov-Smirnov distance for a number, total variation for a category: 0 is alike, 1 is disjoint."""
+    large: bool
+    reference: str
+    local: str
+    missing_reference: float
+    missing_local: float | None
+    """Null where it is hidden."""
+
+
+class CalibrationPoint(Part):
+    risk: float
+    observed: float
+    low: float
+    high: float
+
+
+class RocPoint(Part):
+    false_positive_rate: float
+    sensitivity: float
+
+
+class DecisionPoint(Part):
+    """Net benefit. That of treating no one is always 0."""
+
+    threshold: float
+    model: float
+    treat_all: float
+
+
+class Bin(Part):
+    """Scores from `low` up to `high`. Sparse bins are merged, so widths differ."""
+
+    low: float
+    high: float
+    events: int
+    non_events: int
+
+
+class Charts(Part):
+    """A chart that cannot be drawn has no points, and an entry in `reasons` under its name."""
+
+    calibration: list[CalibrationPoint] = []
+    roc: list[RocPoint] = []
+    decision: list[DecisionPoint] = []
+    distribution: list[Bin] = []
+    reasons: dict[str, str] = {}
+
+
+class Comparison(Part):
+    """The model beside another, on the rows that both scored."""
+
+    title: str
+    scale: Literal["probability", "points"]
+    model: Performance
+    other: Performance
+    auc_difference: Measure
+    """The model's less the other's."""
+    p_value: float | None
+    summary: str
+    roc: list[RocPoint] = []
+    """This and `decision` are the other's curves."""
+    decision: list[DecisionPoint] = []
+
+
+class Horizon(Part):
+    """Every score before onset, judged on whether onset followed within `hours`."""
+
+    hours: float
+    n: int
+    events: int
+    auc: Measure
+    thresholds: list[Threshold]
+    warned_ahead: Measure
+    """The share of all events first flagged at least this long before onset, at the chosen threshold."""
+
+
+class Alerting(Part):
+    """Lead time and workload at one threshold."""
+
+    threshold: float
+    median_lead_hours: Measure
+    """From the first alert to onset, among the events that were flagged."""
+    lead_quartiles: tuple[float, float] | None
+    alerts: int
+    alerts_per_100_patient_days: Measure
+    silenced_alerts: int
+    """The alerts left when each one silences the encounter for `silence_hours`."""
+    silenced_alerts_per_100_patient_days: Measure
+
+
+class Repeated(Part):
+    """What only repeated scores can show. `overall` is each encounter's highest score before onset."""
+
+    scores: int
+    """Scores before onset, in the encounters analysed."""
+    scores_dropped: int
+    """Scores at or after onset."""
+    events_without_score: int
+    auc_with_later_scores: Measure
+    auc_added_by_later_scores: Measure
+    patient_days: float
+    silence_hours: float
+    horizons: list[Horizon]
+    alerting: list[Alerting]
+    summary: list[str]
+
+
+class Validation(Part):
+    format: Literal[1] = 1
+    verdict: Verdict
+    summary: str
+    """The verdict and why, in a sentence or two."""
+    criteria: list[Criterion]
+    next_steps: list[str]
+    more_patients: int | None = None
+    """How many more would likely settle an inconclusive verdict."""
+    workload: str | None
+    """The chosen threshold in plain words: "Of 100 patients, 18 are flagged, and 4 of those ..."."""
+    vetoes: list[str]
+    """This and the next two name subgroups, as `column: level`."""
+    excused: list[str]
+    not_assessable: list[str]
+    caveats: list[str]
+    """Why a pass would still need an override to go live."""
+    notes: list[str]
+    simulated: bool
+
+    model: ModelTested
+    site: str | None
+    created_at: datetime
+    software: str
+    cohort: CohortTested
+    excluded: dict[str, int]
+    scale: Literal["probability", "points"]
+    threshold: float | None
+    """The chosen one."""
+
+    overall: Overall
+    targets: list[Target] = []
+    subgroups: dict[str, dict[str, Subgroup]]
+    """By column and level. An intersection's column is `sex by age`."""
+    period: Literal["week", "month", "quarter", "year"] | None = None
+    periods: dict[str, Performance] = {}
+    """In order of time."""
+    drift: list[Drift]
+    """The most changed first."""
+    drift_reference: str | None = None
+    """What drift was measured against."""
+    comparison: Comparison | None = None
+    repeated: Repeated | None = None
+    charts: Charts
+
+    limits: LimitsUsed
+    plan: Plan
+    """As used: the plan's file, with the options and the manifest's columns filled in."""
+    plan_sha256: str
