@@ -1,3 +1,44 @@
+import shlex
+from pathlib import Path
+from typing import Annotated
+
 import typer
 
+from clinigate import sdk
+from clinigate.cli.output import AsJson, print_json, print_table, say
+
 app = typer.Typer()
+
+
+@app.command()
+def prepare(
+    name: Annotated[str, typer.Argument(metavar="NAME", help="diabetes130 or simulated-readmission.")],
+    out: Annotated[Path, typer.Option(metavar="DIR", help="The folder to write to.")],
+    source: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="DIR",
+            help="Read the publisher's file (.csv, .csv.gz or .zip, or its folder) instead of downloading it.",
+        ),
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Write development.csv to train on, and local.csv, with other patients, to validate on."""
+    dataset = sdk.prepare_dataset(name, out, source=source)
+    if as_json:
+        print_json(dataset)
+        return
+    say(dataset.credit)
+    print_table(
+        ["File", "Encounters", "Patients", "Events"],
+        [
+            [
+                file.path,
+                f"{file.rows:,}",
+                f"{file.patients:,}",
+                f"{file.events:,} ({file.events / file.rows:.1%})",
+            ]
+            for file in (dataset.development, dataset.local)
+        ],
+    )
+    say(f"\nNext: clinigate train {dataset.recipe} --data {shlex.quote(str(dataset.development.path))}")

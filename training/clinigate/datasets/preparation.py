@@ -1,0 +1,87 @@
+"""The datasets on offer, and writing one out as development.csv and local.csv."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import pandas as pd
+
+from clinigate.contracts.errors import BadInput
+from clinigate.datasets import diabetes130
+from clinigate.datasets.simulated import simulate
+
+
+@dataclass(frozen=True)
+class Dataset:
+    cohorts: Callable[[Path | None], tuple[pd.DataFrame, pd.DataFrame]]
+    """From the user's copy of the data, if any, to the development and local cohorts."""
+    recipe: str
+    outcome: str
+    credit: str
+
+
+@dataclass(frozen=True)
+class PreparedFile:
+    path: Path
+    rows: int
+    patients: int
+    events: int
+
+
+@dataclass(frozen=True)
+class PreparedDataset:
+    name: str
+    recipe: str
+    """The built-in recipe that fits these files."""
+    credit: str
+    development: PreparedFile
+    local: PreparedFile
+
+
+def _simulated(source: Path | None) -> tuple[pd.DataFrame, pd.DataFrame]:
+    if source is not None:
+        raise BadInput("simulated-readmission is made up, not read from a file. Leave out --source.")
+    return simulate(20_000, hospital="development"), simulate(30_000, hospital="local")
+
+
+DATASETS = {
+    "diabetes130": Dataset(
+        lambda source: diabetes130.cohorts(diabetes130.PUBLICATION.read(source)),
+        recipe="readmission-diabetes",
+        outcome="readmitted",
+        credit=diabetes130.CREDIT,
+    ),
+    "simulated-readmission": Dataset(
+        _simulated,
+        recipe="readmission",
+        outcome="readmitted",
+        credit="Simulated patients; nobody here is real.",
+    ),
+}
+
+
+def prepare(name: str, out: Path, source: Path | None = None) -> PreparedDataset:
+    if name not in DATASETS:
+        raise BadInput(f"There is no dataset '{name}'. Use one of: {', '.join(DATASETS)}.")
+    dataset = DATASETS[name]
+    cohorts = dict(zip((out / "development.csv", out / "local.csv"), dataset.cohorts(source), strict=True))
+    _write(
+        {path: cohort.to_csv(index=False, lineterminator="\n").encode() for path, cohort in cohorts.items()}
+    )
+    development, local = (
+        PreparedFile(path, len(cohort), cohort["patient_id"].nunique(), int(cohort[dataset.outcome].sum()))
+        for path, cohort in cohorts.items()
+    )
+    return PreparedDataset(name, dataset.recipe, dataset.credit, development, local)
+
+
+def _write(files: dict[Path, bytes]) -> None:
+    # A hospital's own extract may well be called local.csv.
+    for path, content in files.items():
+        if path.exists() and (path.stat().st_size != len(content) or path.read_bytes() != content):
+            raise BadInput(f"{path} already exists and holds other data. Move it, or choose another --out.")
+    for path, content in files.items():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        partial = path.with_name(f".{path.name}.partial")
+        partial.write_bytes(content)
+        partial.replace(path)

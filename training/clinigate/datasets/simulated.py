@@ -1,0 +1,111 @@
+"""Made-up hospitals whose true risk of readmission is known.
+
+The development hospital's case mix and the effects on the log-odds follow a teaching text by Khurana and
+Scheidwasser, with a lower intercept so that the prevalence is a real hospital's.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from clinigate.contracts.errors import BadInput
+
+FIRST_DAY = np.datetime64("2025-01-01")
+MOST_ENCOUNTERS = 4
+
+
+@dataclass(frozen=True)
+class Hospital:
+    intercept: float = -4.0
+    age: float = 68
+    stay: float = 5
+    comorbidities: float = 3
+    haemoglobin: float = 11
+    log_creatinine: float = 0.2
+    diabetes: float = 0.35
+    heart_failure: float = 0.25
+    missing_labs: float = 0.04
+
+
+HOSPITALS = {
+    "development": Hospital(),
+    # Older, sicker patients with better follow-up: a model from elsewhere ranks them well and over-predicts.
+    "local": Hospital(
+        intercept=-4.9,
+        age=72,
+        stay=4,
+        comorbidities=3.6,
+        haemoglobin=11.4,
+        log_creatinine=0.3,
+        diabetes=0.42,
+        heart_failure=0.32,
+        missing_labs=0.07,
+    ),
+    # Other patients of the same kind: a model from the development hospital passes here as it is.
+    "similar": Hospital(),
+}
+
+
+def simulate(rows: int = 20_000, seed: int = 0, hospital: str = "development") -> pd.DataFrame:
+    """A year of discharges in date order. No two hospitals or seeds share a patient."""
+    if hospital not in HOSPITALS:
+        raise BadInput(f"There is no simulated hospital '{hospital}'. Use one of: {', '.join(HOSPITALS)}.")
+    site = HOSPITALS[hospital]
+    rng = np.random.default_rng([seed, list(HOSPITALS).index(hospital)])
+    patient, earlier, day = _encounters(rows, rng)
+    prefix = f"{hospital[0].upper()}{seed}-"
+    # What belongs to the person is drawn once and indexed by `patient`, so that their encounters agree.
+    cohort = pd.DataFrame(
+        {
+            "patient_id": prefix + "P" + pd.Series(patient + 1).astype(str).str.zfill(7),
+            "encounter_id": prefix + "E" + pd.Series(np.arange(rows) + 1).astype(str).str.zfill(7),
+            "discharge_date": (FIRST_DAY + day).astype(str),
+            "sex": rng.choice(["female", "male"], rows)[patient],
+            "age": rng.normal(site.age, 12, rows).clip(18, 104).round().astype(int)[patient],
+            "length_of_stay": rng.poisson(site.stay, rows) + 1,
+            "comorbidities": rng.poisson(site.comorbidities, rows)[patient],
+            "prior_admissions": rng.poisson(0.75, rows)[patient] + earlier,
+            "haemoglobin": (site.haemoglobin + 2 * _personal(patient, rng)).clip(4, 20).round(1),
+            "creatinine": np.exp(site.log_creatinine + 0.5 * _personal(patient, rng)).clip(0.2, 15).round(2),
+            "diabetes": rng.binomial(1, site.diabetes, rows)[patient],
+            "heart_failure": rng.binomial(1, site.heart_failure, rows)[patient],
+        }
+    )
+    cohort["readmitted"] = rng.binomial(1, _true_risk(cohort, site))
+    for lab in ("haemoglobin", "creatinine"):
+        cohort[lab] = cohort[lab].mask(rng.random(rows) < site.missing_labs)
+    return cohort.assign(simulated=True)
+
+
+def _encounters(rows: int, rng: np.random.Generator) -> tuple[NDArray[np.int64], ...]:
+    """Each row's patient, how many rows they had before it, and its day of the year.
+
+    A readmission is an outcome and not a row, so a patient's rows lie well over 30 days apart.
+    """
+    visits = rng.geometric(0.8, rows).clip(max=MOST_ENCOUNTERS)
+    gap = rng.integers(60, 365 // MOST_ENCOUNTERS, rows)
+    first = rng.integers(0, 365 - gap * (visits - 1))
+    patient = np.repeat(np.arange(rows), visits)[:rows]
+    earlier = np.arange(rows) - np.searchsorted(patient, patient)
+    day = first[patient] + gap[patient] * earlier
+    order = np.argsort(day, kind="stable")
+    return patient[order], earlier[order], day[order]
+
+
+def _personal(patient: NDArray[np.int64], rng: np.random.Generator) -> NDArray[np.float64]:
+    """A standard normal value that is mostly the patient's own and partly the day's."""
+    return 0.8 * rng.normal(size=len(patient))[patient] + 0.6 * rng.normal(size=len(patient))
+
+
+def _true_risk(cohort: pd.DataFrame, site: Hospital) -> NDArray[np.float64]:
+    log_odds = (
+        site.intercept
+        + 0.05 * (cohort["age"] - 68)
+        + 0.7 * cohort["prior_admissions"]
+        + 0.25 * cohort["comorbidities"]
+        + 1.3 * cohort["heart_failure"]
+        - 0.25 * (cohort["haemoglobin"] - 11)
+    )
+    return 1 / (1 + np.exp(-log_odds.to_numpy(np.float64)))
