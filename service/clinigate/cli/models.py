@@ -1,3 +1,173 @@
+"""`clinigate models`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
 import typer
 
+from clinigate import sdk
+from clinigate.cli.output import AsJson, print_json, print_table, say, when
+
+if TYPE_CHECKING:
+    from clinigate.registry.promotion import Promotion
+    from clinigate.sdk.models import Details
+
 app = typer.Typer()
+Exact = Annotated[str, typer.Argument(metavar="NAME@VERSION")]
+Newest = Annotated[str, typer.Argument(metavar="NAME[@VERSION]", help="Without a version, the newest.")]
+Reason = Annotated[
+    str | None, typer.Option(metavar="TEXT", help="Why, for the audit trail. No patient data.")
+]
+Override = Annotated[
+    str | None,
+    typer.Option(metavar="REASON", help="Go live without a pass. The audit trail keeps the reason."),
+]
+
+
+@app.command("list")
+def list_(as_json: AsJson = False) -> None:
+    """Show every version, its stage and its latest verdict."""
+    versions = sdk.list_models()
+    if as_json:
+        print_json({"versions": versions})
+    elif versions:
+        rows = [
+            (
+                version,
+                f"{version.stage} (override)"
+                if version.promotion and version.promotion.override
+                else version.stage,
+                version.verdict,
+                version.promotion and version.promotion.threshold,
+                version.origin,
+                when(version.registered_at),
+            )
+            for version in versions
+        ]
+        print_table(["Version", "Stage", "Verdict", "Threshold", "Origin", "Registered"], rows)
+    else:
+        say("No models yet. Add one with `clinigate train` or `clinigate models import`.")
+
+
+@app.command()
+def show(model: Newest, as_json: AsJson = False) -> None:
+    """Show a version's use, inputs and validations."""
+    details = sdk.show_model(model)
+    if as_json:
+        print_json(details)
+        return
+    print_table(["", ""], [(label, fact) for label, fact in _facts(details) if fact])
+    inputs = [
+        (spec.name, spec.expected, "required" if spec.required else "optional")
+        for spec in details.manifest.inputs
+    ]
+    print_table(["", "", ""], inputs, "Inputs")
+    if details.validations:
+        tests = [(test.id, when(test.at), test.verdict, test.threshold) for test in details.validations]
+        print_table(["Id", "When", "Verdict", "Threshold"], tests, "Validations at this site")
+
+
+def _facts(details: "Details") -> list[tuple[str, object]]:
+    manifest, decision = details.manifest, details.promotion
+    held_out, horizon = manifest.held_out, manifest.outcome.horizon_days
+    gate = f"needs an override: {details.objection}" if details.objection else "allowed"
+    return [
+        ("Version", f"{details} ({details.stage})"),
+        ("Warning", manifest.simulated and "fitted to simulated patients; not for patient care"),
+        ("Intended use", manifest.intended_use),
+        ("Population", manifest.population),
+        ("Outcome", manifest.outcome.description or manifest.outcome.column),
+        ("Horizon", horizon and f"{horizon:g} days"),
+        ("Used", manifest.moment),
+        ("Parent", manifest.recalibration and manifest.recalibration.parent),
+        (
+            "Held out",
+            held_out and f"AUC {held_out.auc:.3f} on {held_out.n:,} rows, {held_out.events:,} events",
+        ),
+        ("Threshold served", decision and decision.threshold),
+        ("Override", decision and decision.override),
+        ("Going live", details.stage != "live" and gate),
+        ("Hash", details.sha256),
+        ("Folder", details.folder),
+    ]
+
+
+@app.command()
+def promote(
+    model: Exact,
+    stage: Annotated[
+        Literal["shadow", "live"], typer.Option(help="A shadow is scored and logged, never shown.")
+    ],
+    override: Override = None,
+    as_json: AsJson = False,
+) -> None:
+    """Serve a version. Going live needs a pass at this site."""
+    _report(sdk.promote(model, stage, override=override), as_json)
+
+
+@app.command()
+def rollback(
+    model: Annotated[str, typer.Argument(metavar="NAME")],
+    reason: Reason = None,
+    override: Override = None,
+    as_json: AsJson = False,
+) -> None:
+    """Put back what was live before, with the threshold that it had."""
+    _report(sdk.rollback(model, reason=reason, override=override), as_json)
+
+
+def _report(decision: "Promotion", as_json: bool) -> None:
+    if as_json:
+        print_json(decision)
+        return
+    state = "live" if decision.stage == "live" else "a shadow"
+    say(
+        f"{decision.model}@{decision.version} is {state}{' by override' if decision.override else ''}.",
+        "bold",
+    )
+    source = f"validation {decision.validation_id}" if decision.validation_id else "its manifest"
+    if decision.threshold is None:
+        say(f"It flags nobody, because {source} has no threshold.")
+    else:
+        say(f"It flags a risk of {decision.threshold:g} or more, the threshold of {source}.")
+
+
+@app.command()
+def retire(model: Exact, reason: Reason = None, as_json: AsJson = False) -> None:
+    """Stop serving a version. Nothing is deleted."""
+    version = sdk.retire(model, reason=reason)
+    if as_json:
+        print_json(version)
+    else:
+        say(f"{version} is retired.")
+
+
+@app.command()
+def export(
+    model: Newest,
+    out: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="By default, NAME-VERSION.clinigate.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Write a version as one file, for another hospital."""
+    exported = sdk.export_model(model, out)
+    if as_json:
+        print_json(exported)
+    else:
+        say(f"Wrote {exported.file}. It holds no patient's row or id.\nHash: {exported.sha256}")
+
+
+@app.command("import")
+def import_(
+    file: Annotated[Path, typer.Argument(help="A file from `models export`.")],
+    name: Annotated[str | None, typer.Option(help="Register it under another name.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Register an exported version. It must be validated here afresh."""
+    version = sdk.import_model(file, name=name)
+    if as_json:
+        print_json(version)
+    else:
+        say(f"Registered {version}.\nHash: {version.sha256}")
+        say(f"Before it can go live: clinigate validate FILE --model {version}")

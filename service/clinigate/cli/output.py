@@ -3,6 +3,7 @@
 import json
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from datetime import datetime
 from typing import Annotated, Any
 
 import typer
@@ -26,6 +27,10 @@ def plain(text: object, style: str = "") -> Text:
 
 def say(text: object = "", style: str = "") -> None:
     console.print(plain(text, style))
+
+
+def when(instant: datetime) -> str:
+    return f"{instant.astimezone():%Y-%m-%d %H:%M %Z}"
 
 
 def print_json(result: Any) -> None:

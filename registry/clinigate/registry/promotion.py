@@ -1,0 +1,189 @@
+"""The go-live gate: every change of stage passes through here, and into the audit trail."""
+
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any, Literal
+
+from sqlalchemy import Connection, select
+
+from clinigate.contracts.errors import BadInput, Refused
+from clinigate.registry.validations import Validation, read_validations
+from clinigate.registry.versions import Registry, Stage, Version, read_versions
+from clinigate.store import audit
+from clinigate.store.tables import promotions, versions
+
+LONGEST_REASON = 2000
+
+
+@dataclass(frozen=True)
+class Promotion:
+    """A decision to serve a version, and the validation that it pins."""
+
+    id: int
+    model: str
+    version: int
+    at: datetime
+    stage: Literal["shadow", "live"]
+    validation_id: int | None
+    threshold: float | None
+    eligibility: list[dict[str, Any]]
+    override: str | None
+    replaces: int | None
+    """The promotion that a rollback would restore."""
+
+
+def objection(latest: Validation | None) -> str | None:
+    """Why a version with this latest validation may not go live, if it may not."""
+    if latest is None:
+        return "it has not been validated at this site"
+    if latest.verdict != "pass":
+        return f"the verdict of its latest validation is {latest.verdict}"
+    if latest.caveats:
+        return f"its latest validation passed, but not under the default rules ({'; '.join(latest.caveats)})"
+    return None
+
+
+def promote(
+    registry: Registry, version: Version, stage: Literal["shadow", "live"], override: str | None
+) -> Promotion:
+    if stage not in ("shadow", "live"):
+        raise BadInput("A version is promoted to shadow or to live.")
+    override = _reason(override)
+    manifest = registry.load(version).manifest
+    with registry.store.transaction() as connection:
+        live = _live(connection, version.model)
+        latest = _latest(connection, version)
+        if stage == "shadow" and live and live.version == version.version:
+            raise Refused(
+                f"{version} is live, and as a shadow it would stop giving risks. "
+                f"If that is meant, run `clinigate models retire {version}` first."
+            )
+        overridden = _gate(version, objection(latest), override) if stage == "live" else None
+        promotion = _enact(
+            connection,
+            version,
+            stage=stage,
+            validation_id=latest.id if latest else None,
+            threshold=latest.threshold if latest else manifest.threshold,
+            eligibility=latest.eligibility if latest else [],
+            override=override if overridden else None,
+            replaces=live.id if live and stage == "live" else None,
+        )
+        _audit(connection, registry, "promote", promotion, live, overridden=overridden)
+    return promotion
+
+
+def rollback(registry: Registry, model: str, reason: str | None, override: str | None) -> Promotion:
+    """Restore the promotion before the live one, with the validation and threshold that it pinned."""
+    reason, override = _reason(reason), _reason(override)
+    with registry.store.transaction() as connection:
+        live = _live(connection, model)
+        if live is None or live.replaces is None:
+            state = "no earlier live version" if live else "no live version"
+            remedy = (
+                f"To stop serving it, run `clinigate models retire {model}@{live.version}`." if live else ""
+            )
+            raise Refused(f"{model} has {state}, so there is nothing to roll back to. {remedy}".strip())
+        earlier = _read(connection, promotions.c.id == live.replaces)[0]
+        version = next(
+            found for found in read_versions(connection, model) if found.version == earlier.version
+        )
+        registry.load(version)
+        # The earlier decision stands, unless the version has since been tested again and done worse.
+        latest = _latest(connection, version)
+        retested = latest is not None and latest.id != earlier.validation_id
+        overridden = _gate(version, objection(latest) if retested else None, override)
+        promotion = _enact(
+            connection,
+            version,
+            stage="live",
+            validation_id=earlier.validation_id,
+            threshold=earlier.threshold,
+            eligibility=earlier.eligibility,
+            override=override if overridden else earlier.override,
+            replaces=earlier.replaces,
+        )
+        _audit(connection, registry, "rollback", promotion, live, overridden=overridden, reason=reason)
+    return promotion
+
+
+def retire(registry: Registry, version: Version, reason: str | None) -> None:
+    reason = _reason(reason)
+    with registry.store.transaction() as connection:
+        _set_stage(connection, version, "retired", None)
+        audit.record(connection, registry.store.actor, "retire", str(version), reason=reason)
+
+
+def in_service(registry: Registry) -> list[tuple[Version, Promotion]]:
+    """Every live and shadow version, read in one statement so that no promotion is seen half made."""
+    query = select(versions, promotions).join(promotions, versions.c.promotion_id == promotions.c.id)
+    split = len(versions.c)
+    with registry.store.connect() as connection:
+        rows = connection.execute(query.order_by(versions.c.model, versions.c.version))
+        return [(Version(*row[:split]), Promotion(*row[split:])) for row in rows]
+
+
+def _gate(version: Version, objection: str | None, override: str | None) -> str | None:
+    """The objection that was overridden, if there was one."""
+    if objection and not override:
+        raise Refused(
+            f"{version} cannot go live: {objection}. Get a pass from `clinigate validate FILE --model {version}`, "
+            "or take responsibility with --override REASON."
+        )
+    return objection
+
+
+def _reason(reason: str | None) -> str | None:
+    if reason is not None and not 0 < len(reason.strip()) <= LONGEST_REASON:
+        raise BadInput(f"Give a reason of 1 to {LONGEST_REASON:,} characters, with no patient data in it.")
+    return reason and reason.strip()
+
+
+def _enact(connection: Connection, version: Version, stage: Stage, **pinned: Any) -> Promotion:
+    insert = promotions.insert().values(
+        model=version.model, version=version.version, at=datetime.now(UTC), stage=stage, **pinned
+    )
+    promotion = Promotion(*connection.execute(insert.returning(promotions)).one())
+    if stage == "live":
+        was_live = versions.update().where(versions.c.model == version.model, versions.c.stage == "live")
+        connection.execute(was_live.values(stage="retired", promotion_id=None))
+    _set_stage(connection, version, stage, promotion.id)
+    return promotion
+
+
+def _set_stage(connection: Connection, version: Version, stage: Stage, promotion_id: int | None) -> None:
+    update = versions.update().where(versions.c.model == version.model, versions.c.version == version.version)
+    connection.execute(update.values(stage=stage, promotion_id=promotion_id))
+
+
+def _audit(
+    connection: Connection,
+    registry: Registry,
+    action: str,
+    promotion: Promotion,
+    live: Promotion | None,
+    **why: str | None,
+) -> None:
+    details = {
+        "stage": promotion.stage,
+        "validation": promotion.validation_id,
+        "threshold": promotion.threshold,
+        "override": promotion.override,
+        "previous_version": live.version if live and promotion.stage == "live" else None,
+    }
+    audit.record(
+        connection, registry.store.actor, action, f"{promotion.model}@{promotion.version}", **details, **why
+    )
+
+
+def _read(connection: Connection, *where: Any) -> list[Promotion]:
+    return [Promotion(*row) for row in connection.execute(select(promotions).where(*where))]
+
+
+def _live(connection: Connection, model: str) -> Promotion | None:
+    live = select(versions.c.promotion_id).where(versions.c.model == model, versions.c.stage == "live")
+    return next(iter(_read(connection, promotions.c.id.in_(live))), None)
+
+
+def _latest(connection: Connection, version: Version) -> Validation | None:
+    return next(reversed(read_validations(connection, version.model, version.version)), None)

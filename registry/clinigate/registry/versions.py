@@ -1,0 +1,186 @@
+"""Registering, finding and loading versions, and what this site knows about each."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any, Literal
+
+from sqlalchemy import Connection, func, select
+
+from clinigate.contracts.eligibility import Eligibility
+from clinigate.contracts.errors import BadInput, Damaged, NotFound
+from clinigate.contracts.files import sync_folder
+from clinigate.contracts.manifest import MODEL_NAME, Manifest
+from clinigate.contracts.spelling import fold_patient
+from clinigate.inference.model import Model
+from clinigate.inference.runtime import Device
+from clinigate.registry import bundles
+from clinigate.registry.bundles import Bundle
+from clinigate.registry.graphs import check_self_contained
+from clinigate.registry.validations import Validation, read_validations
+from clinigate.store import audit, tables
+from clinigate.store.database import Store
+from clinigate.store.tables import versions
+
+Stage = Literal["registered", "shadow", "live", "retired"]
+
+
+@dataclass(frozen=True)
+class Version:
+    model: str
+    version: int
+    sha256: str
+    origin: str
+    registered_at: datetime
+    stage: Stage
+    promotion_id: int | None
+
+    def __str__(self) -> str:
+        return f"{self.model}@{self.version}"
+
+
+def check_name(name: str) -> str:
+    if not re.fullmatch(MODEL_NAME, name):
+        raise BadInput(f"{name!r} cannot name a model. Use up to 64 lower-case letters, digits, - and _.")
+    return name
+
+
+def read_versions(connection: Connection, model: str | None = None) -> list[Version]:
+    query = select(versions).order_by(versions.c.model, versions.c.version)
+    if model is not None:
+        query = query.where(versions.c.model == model)
+    return [Version(**row) for row in connection.execute(query).mappings()]
+
+
+class Registry:
+    def __init__(self, store: Store) -> None:
+        self.store = store
+        self._root = store.settings.home / "models"
+
+    def register(
+        self, manifest: Manifest, graph: bytes, *, origin: str = "trained", patients: Iterable[str] = ()
+    ) -> Version:
+        """Add the next version of `manifest.name`. `patients` are those of the last cohort in `fitted_on`."""
+        return self.add(Bundle.of(manifest, graph), manifest.name, origin, patients)
+
+    def add(self, bundle: Bundle, model: str, origin: str, patients: Iterable[str] = ()) -> Version:
+        check_name(model)
+        manifest = bundle.manifest()
+        check_self_contained(bundle.graph)
+        Model(manifest, bundle.graph)
+        fitted = sorted(set(map(fold_patient, patients)) - {""})
+        self._root.mkdir(mode=0o700, exist_ok=True)
+        (self._root / model).mkdir(mode=0o700, exist_ok=True)
+        # A version exists once its row commits, and by then its folder is whole and on disk.
+        with bundles.staged(bundle, self._root / model) as folder, self.store.transaction() as connection:
+            newest = connection.scalar(select(func.max(versions.c.version)).where(versions.c.model == model))
+            version = Version(
+                model, (newest or 0) + 1, bundle.sha256, origin, datetime.now(UTC), "registered", None
+            )
+            connection.execute(versions.insert().values(vars(version)))
+            if fitted:
+                connection.exec_driver_sql(
+                    "INSERT INTO fitted_patients VALUES (?, ?) ON CONFLICT DO NOTHING",
+                    [(manifest.fitted_on[-1], patient) for patient in fitted],
+                )
+            audit.record(
+                connection, self.store.actor, "register", str(version), origin=origin, sha256=bundle.sha256
+            )
+            # A crash just before the commit leaves these same files under this same name.
+            if not self.folder(version).exists():
+                folder.rename(self.folder(version))
+            for parent in (folder.parent, self._root, self._root.parent):
+                sync_folder(parent)
+        return version
+
+    def versions(self, model: str | None = None) -> list[Version]:
+        with self.store.connect() as connection:
+            return read_versions(connection, model)
+
+    def find(self, reference: str) -> Version:
+        """`NAME@VERSION`, or `NAME` for its newest version."""
+        model, at, number = reference.partition("@")
+        found = self.versions(model)
+        if not found:
+            names = ", ".join(sorted({version.model for version in self.versions()}))
+            remedy = f"Registered: {names}." if names else "Train or import one, or check CLINIGATE_HOME."
+            raise NotFound(f"No model is named {model!r} in {self.store.settings.home}. {remedy}")
+        for version in reversed(found):
+            if not at or number == str(version.version):
+                return version
+        raise NotFound(f"{model} has no version {number!r}. The newest is {found[-1]}.")
+
+    def folder(self, version: Version) -> Path:
+        return self._root / version.model / f"{version.version}-{version.sha256[:12]}"
+
+    def bundle(self, version: Version) -> Bundle:
+        self.load(version)
+        return bundles.read_folder(self.folder(version), version.sha256)
+
+    def load(self, version: Version, device: Device = "cpu") -> Model:
+        """The version ready to score, once both its hashes and its probes have been checked."""
+        try:
+            bundle = bundles.read_folder(self.folder(version), version.sha256)
+            return Model(bundle.manifest(), bundle.graph, device)
+        except Damaged as error:
+            raise Damaged(
+                f"{version} was refused at load: {error}. Restore {self.folder(version)} from a backup, "
+                "or train or import the model again."
+            ) from None
+
+    def fitted_patients(self, manifest: Manifest) -> frozenset[str]:
+        """Ids, as `fold_patient` gives them, of those it was fitted on here. Empty if it was fitted elsewhere."""
+        fitted = tables.fitted_patients.c
+        with self.store.connect() as connection:
+            query = select(fitted.patient_id).where(fitted.cohort_sha256.in_(manifest.fitted_on))
+            return frozenset(connection.scalars(query))
+
+    def validations(self, version: Version) -> list[Validation]:
+        """Oldest first."""
+        with self.store.connect() as connection:
+            return read_validations(connection, version.model, version.version)
+
+    def validation_result(self, validation: Validation) -> dict[str, Any]:
+        stored = tables.validations.c
+        with self.store.connect() as connection:
+            return dict(
+                connection.execute(select(stored.result).where(stored.id == validation.id)).scalar_one()
+            )
+
+    def record_validation(
+        self,
+        version: Version,
+        *,
+        verdict: str,
+        caveats: Sequence[str],
+        threshold: float | None,
+        eligibility: Sequence[Eligibility],
+        result: Mapping[str, Any],
+        reference: Mapping[str, Any],
+        plan_sha256: str,
+        data_sha256: str,
+    ) -> int:
+        """Store a test and return its id. `result` and `reference` are JSON, and hold no patient's row."""
+        insert = tables.validations.insert().values(
+            model=version.model,
+            version=version.version,
+            at=datetime.now(UTC),
+            verdict=verdict,
+            caveats=list(caveats),
+            threshold=threshold,
+            eligibility=[rule.model_dump(mode="json", exclude_defaults=True) for rule in eligibility],
+            result=result,
+            reference=reference,
+        )
+        with self.store.transaction() as connection:
+            validation_id: int = connection.execute(insert.returning(tables.validations.c.id)).scalar_one()
+            details = {
+                "validation": validation_id,
+                "verdict": verdict,
+                "plan": plan_sha256,
+                "data": data_sha256,
+            }
+            audit.record(connection, self.store.actor, "validate", str(version), **details)
+        return validation_id

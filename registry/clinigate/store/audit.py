@@ -1,0 +1,37 @@
+"""Who did what, and when. Entries hold no patient data, and the database refuses to change one."""
+
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any
+
+from sqlalchemy import Connection, select
+
+from clinigate.store.database import Store
+from clinigate.store.tables import audit
+
+
+@dataclass(frozen=True)
+class AuditEntry:
+    id: int
+    at: datetime
+    actor: str
+    action: str
+    subject: str
+    details: dict[str, Any]
+
+
+def record(connection: Connection, actor: str, action: str, subject: str, /, **details: Any) -> None:
+    """Call inside the transaction that makes the change, so that neither exists without the other."""
+    connection.execute(
+        audit.insert().values(
+            at=datetime.now(UTC), actor=actor, action=action, subject=subject, details=details
+        )
+    )
+
+
+def read_trail(store: Store, model: str | None = None) -> list[AuditEntry]:
+    query = select(audit).order_by(audit.c.id)
+    if model:
+        query = query.where(audit.c.subject.startswith(f"{model}@", autoescape=True))
+    with store.connect() as connection:
+        return [AuditEntry(**row) for row in connection.execute(query).mappings()]

@@ -1,0 +1,120 @@
+"""The prediction log, and the answers kept for retries. Both are patient data."""
+
+import time
+from collections.abc import Sequence
+from functools import cache
+from itertools import chain
+from typing import Any, NamedTuple
+
+from sqlalchemy import Connection, select
+
+from clinigate.store.database import Store
+from clinigate.store.tables import answers, predictions
+
+ROWS_A_STATEMENT = 256
+
+
+class Logged(NamedTuple):
+    """One version's result for one request, in the database's own types: JSON as text, times as seconds."""
+
+    prediction_id: str
+    version: int
+    model: str
+    stage: str
+    promotion_id: int
+    at: float
+    key_id: int
+    patient_id: str | None
+    encounter_id: str | None
+    as_of: float | None
+    inputs: str
+    attributes: str | None
+    encoded: bytes | None
+    """The row that the graph was given, as little-endian float32."""
+    risk: float | None
+    flagged: bool | None
+    warnings: str | None
+    error: str | None
+
+
+class Retry(NamedTuple):
+    """What makes a later request the same request."""
+
+    key_id: int
+    idempotency_key: str
+    request_sha256: str
+
+
+class Answer(NamedTuple):
+    request_sha256: str
+    body: bytes
+
+
+class Entry(NamedTuple):
+    """All that must be on disk before one request is answered."""
+
+    rows: Sequence[Logged]
+    body: bytes
+    retry: Retry | None
+
+
+def append(store: Store, entries: Sequence[Entry]) -> list[Answer | None]:
+    """Log all entries with one sync. An entry whose key was used before is skipped, and gets that answer."""
+    rows = [row for entry in entries if entry.retry is None for row in entry.rows]
+    retries = [entry.retry for entry in entries if entry.retry]
+    if not retries and len(rows) <= ROWS_A_STATEMENT:
+        # One statement is its own transaction, and gives up the interpreter's lock only once.
+        with store.connect() as connection:
+            _insert(connection, predictions.name, Logged._fields, rows)
+        return [None] * len(entries)
+
+    earlier: list[Answer | None] = []
+    kept: list[tuple[Any, ...]] = []
+    with store.transaction() as connection:
+        answered = _answers(connection, retries)
+        for entry_rows, body, retry in entries:
+            earlier.append(answered.get(retry[:2]) if retry else None)
+            if retry and not earlier[-1]:
+                answered[retry[:2]] = Answer(retry.request_sha256, body)
+                kept.append((*retry, time.time(), body))
+                rows += entry_rows
+        _insert(connection, answers.name, (*Retry._fields, "at", "body"), kept)
+        _insert(connection, predictions.name, Logged._fields, rows)
+    return earlier
+
+
+def earlier_answer(store: Store, retry: Retry) -> Answer | None:
+    with store.connect() as connection:
+        return _answers(connection, [retry]).get(retry[:2])
+
+
+def read_prediction(store: Store, prediction_id: str) -> list[dict[str, Any]]:
+    """Its row for each version, oldest version first."""
+    query = select(predictions).where(predictions.c.prediction_id == prediction_id)
+    with store.connect() as connection:
+        return [dict(row) for row in connection.execute(query.order_by(predictions.c.version)).mappings()]
+
+
+def _answers(connection: Connection, retries: Sequence[Retry]) -> dict[tuple[int, str], Answer]:
+    found = {}
+    for key_id in {retry.key_id for retry in retries}:
+        keys = [retry.idempotency_key for retry in retries if retry.key_id == key_id]
+        query = select(answers).where(answers.c.key_id == key_id, answers.c.idempotency_key.in_(keys))
+        for row in connection.execute(query):
+            found[key_id, row.idempotency_key] = Answer(row.request_sha256, row.body)
+    return found
+
+
+def _insert(
+    connection: Connection, table: str, columns: tuple[str, ...], rows: Sequence[tuple[Any, ...]]
+) -> None:
+    for start in range(0, len(rows), ROWS_A_STATEMENT):
+        part = rows[start : start + ROWS_A_STATEMENT]
+        connection.exec_driver_sql(_statement(table, columns, len(part)), tuple(chain.from_iterable(part)))
+
+
+@cache
+def _statement(table: str, columns: tuple[str, ...], rows: int) -> str:
+    """SQLAlchemy would compile a multi-row INSERT afresh for every batch."""
+    row = f"({', '.join('?' * len(columns))})"
+    return f"INSERT INTO {table} ({', '.join(columns)}) VALUES {', '.join([row] * rows)}"

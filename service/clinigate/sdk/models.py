@@ -1,0 +1,138 @@
+"""The registry: looking at versions, changing their stage, and carrying them between hospitals."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from clinigate.contracts.errors import BadInput
+from clinigate.contracts.manifest import Manifest
+from clinigate.registry import Registry, Validation, Version, bundles, promotion
+from clinigate.registry.promotion import Promotion
+from clinigate.sdk.site import Home, open_registry
+from clinigate.store import audit
+from clinigate.store.audit import AuditEntry
+
+
+@dataclass(frozen=True)
+class Listing(Version):
+    verdict: str | None
+    """Of its latest validation at this site."""
+    promotion: Promotion | None
+    """The decision under which it is live or a shadow now."""
+
+
+@dataclass(frozen=True)
+class Details(Listing):
+    folder: Path
+    manifest: Manifest
+    validations: list[Validation]
+    objection: str | None
+    """Why going live would need an override."""
+
+
+@dataclass(frozen=True)
+class Exported:
+    model: str
+    version: int
+    sha256: str
+    file: Path
+
+
+def list_models(*, home: Home = None) -> list[Listing]:
+    """Every version of every model."""
+    registry = open_registry(home)
+    return _listings(registry, registry.versions())
+
+
+def show_model(model: str, *, home: Home = None) -> Details:
+    """`NAME@VERSION`, or the newest version of `NAME`, with its manifest and validations."""
+    registry = open_registry(home)
+    version = registry.find(model)
+    validations = registry.validations(version)
+    return Details(
+        **vars(_listings(registry, [version])[0]),
+        folder=registry.folder(version),
+        manifest=registry.load(version).manifest,
+        validations=validations,
+        objection=promotion.objection(validations[-1] if validations else None),
+    )
+
+
+def promote(
+    model: str, stage: Literal["shadow", "live"], *, override: str | None = None, home: Home = None
+) -> Promotion:
+    """Serve `NAME@VERSION`. Raises `Refused` for live without a pass, unless `override` gives a reason."""
+    registry = open_registry(home)
+    return promotion.promote(registry, _exact(registry, model), stage, override)
+
+
+def rollback(
+    model: str, *, reason: str | None = None, override: str | None = None, home: Home = None
+) -> Promotion:
+    """Put back what was live before, with the threshold that it had."""
+    registry = open_registry(home)
+    name = registry.find(model).model
+    if name != model:
+        raise BadInput(
+            f"Give the name alone, {name}: rollback restores what was live before. To choose, use promote."
+        )
+    return promotion.rollback(registry, name, reason, override)
+
+
+def retire(model: str, *, reason: str | None = None, home: Home = None) -> Version:
+    """Stop serving `NAME@VERSION`. Its files, validations and predictions are kept."""
+    registry = open_registry(home)
+    promotion.retire(registry, _exact(registry, model), reason)
+    return registry.find(model)
+
+
+def export_model(model: str, out: Path | str | None = None, *, home: Home = None) -> Exported:
+    """Write a version as one file, by default `NAME-VERSION.clinigate`. Local results stay behind."""
+    registry = open_registry(home)
+    version = registry.find(model)
+    file = Path(out or ".")
+    if file.is_dir():
+        file /= f"{version.model}-{version.version}.clinigate"
+    if file.exists():
+        raise BadInput(f"{file} exists. Remove it, or name another file with --out.")
+    bundles.write_archive(registry.bundle(version), file)
+    with registry.store.transaction() as connection:
+        audit.record(connection, registry.store.actor, "export", str(version), sha256=version.sha256)
+    return Exported(version.model, version.version, version.sha256, file)
+
+
+def import_model(file: Path | str, *, name: str | None = None, home: Home = None) -> Version:
+    """Register an exported version under this site's next number. It must be validated here afresh."""
+    bundle = bundles.read_archive(Path(file))
+    registry = open_registry(home)
+    name = name or bundle.manifest().name
+    for version in registry.versions(name):
+        # A second copy would start with a clean record, and hide how often the model was tested.
+        if version.sha256 == bundle.sha256:
+            raise BadInput(f"{file} is already registered here, as {version}. Use that version.")
+    return registry.add(bundle, name, "imported")
+
+
+def audit_trail(model: str | None = None, *, home: Home = None) -> list[AuditEntry]:
+    """Every entry, or one model's, oldest first."""
+    registry = open_registry(home)
+    return audit.read_trail(registry.store, registry.find(model).model if model else None)
+
+
+def _exact(registry: Registry, model: str) -> Version:
+    version = registry.find(model)
+    if "@" not in model:
+        raise BadInput(f"Name the version, as in {version}: a change of stage never picks one for you.")
+    return version
+
+
+def _listings(registry: Registry, versions: list[Version]) -> list[Listing]:
+    serving = {decision.id: decision for _, decision in promotion.in_service(registry)}
+    return [
+        Listing(
+            **vars(version),
+            verdict=next((test.verdict for test in reversed(registry.validations(version))), None),
+            promotion=serving.get(version.promotion_id or 0),
+        )
+        for version in versions
+    ]
