@@ -1,0 +1,140 @@
+"""A file's rows as arrays. Every array has one entry a row, including the rows to be left out."""
+
+from dataclasses import dataclass, field, replace
+from enum import IntEnum
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from clinigate.cohorts.ids import Ids
+from clinigate.cohorts.times import Times
+from clinigate.contracts.plan import Plan, Scale
+
+Rows = NDArray[np.bool_] | NDArray[np.integer[Any]] | slice
+MISSING_LEVEL = "(missing)"
+
+
+class Kind(IntEnum):
+    """Why a row is left out. A row with several faults gets the one that comes first here."""
+
+    NOT_A_PATIENT = 1
+    """A totals row or a footer."""
+    INELIGIBLE = 2
+    UNSCORED = 3
+    """An input or score is missing, unreadable or impossible."""
+    NO_OUTCOME = 4
+
+
+class Reason(NamedTuple):
+    kind: Kind
+    text: str
+    """It names a column or a rule, and never a patient's value."""
+
+
+@dataclass(frozen=True)
+class Exclusions:
+    codes: NDArray[np.int16]
+    """An index into `reasons`, or -1 for a row that is kept."""
+    reasons: tuple[Reason, ...] = ()
+
+    @classmethod
+    def none(cls, rows: int) -> Self:
+        return cls(np.full(rows, -1, np.int16))
+
+    @property
+    def kept(self) -> NDArray[np.bool_]:
+        return self.codes < 0
+
+    def of_kind(self, *kinds: Kind) -> NDArray[np.bool_]:
+        return np.array([*(reason.kind in kinds for reason in self.reasons), False])[self.codes]
+
+    def counts(self) -> dict[Reason, int]:
+        """Rows left out for each reason, in order of kind."""
+        counts = np.bincount(self.codes[~self.kept], minlength=len(self.reasons)).tolist()
+        found = sorted(zip(self.reasons, counts, strict=True), key=lambda pair: pair[0].kind)
+        return {reason: count for reason, count in found if count}
+
+    def add(self, rows: NDArray[np.bool_], kind: Kind, text: str) -> Self:
+        """Leave these rows out too. One that has a reason of this kind or an earlier one keeps it."""
+        if not rows.any():
+            return self
+        reason = Reason(kind, text)
+        reasons = self.reasons if reason in self.reasons else (*self.reasons, reason)
+        codes = self.codes.copy()
+        codes[rows & ~self.of_kind(*(other for other in Kind if other <= kind))] = reasons.index(reason)
+        return replace(self, codes=codes, reasons=reasons)
+
+    def take(self, rows: Rows) -> Self:
+        return replace(self, codes=self.codes[rows])
+
+
+@dataclass(frozen=True)
+class Subgroup:
+    codes: NDArray[np.int16]
+    """An index into `levels`. Blanks have the level `MISSING_LEVEL`, so no row is without one."""
+    levels: tuple[str, ...]
+    """In reading order. A subset may have no row in some."""
+    cuts: tuple[float, ...] = ()
+    """Where each band starts, for a numeric column."""
+
+    def take(self, rows: Rows) -> Self:
+        return replace(self, codes=self.codes[rows])
+
+
+@dataclass(frozen=True)
+class Cohort:
+    name: str
+    """The file's name without its folder, or "DataFrame"."""
+    sha256: str
+    plan: Plan
+    """As applied: with the manifest's columns filled in, less those in `absent`."""
+    lines: NDArray[np.int64]
+    """The line of a text file or row of a sheet; otherwise the row's place, from 1."""
+    exclusions: Exclusions
+    inputs: NDArray[np.float64]
+    """[rows, inputs] as `Input` encodes them, for `Model.risks`. A refused value is NaN."""
+    outcome: NDArray[np.float64] | None = None
+    """1, 0, or NaN where it is missing."""
+    score: NDArray[np.float64] | None = None
+    """A probability, unless `scale` is "points"."""
+    scale: Scale | None = None
+    """How the file wrote the score. Percentages have already been divided by 100."""
+    compare: NDArray[np.float64] | None = None
+    """Like `score`, but a row is not left out for having NaN here."""
+    compare_scale: Scale | None = None
+    patient: Ids | None = None
+    encounter: Ids | None = None
+    time: Times | None = None
+    """A row is not left out for a blank time."""
+    subgroups: dict[str, Subgroup] = field(default_factory=dict)
+    """By the plan's names. An intersection is called "sex by age"."""
+    absent: tuple[str, ...] = ()
+    """Optional columns, such as a manifest's subgroups, that the file lacks."""
+    notes: tuple[str, ...] = ()
+    """What the user should know about how the file was read. They hold no patient's values."""
+    simulated: bool = False
+
+    def __len__(self) -> int:
+        return len(self.lines)
+
+    @property
+    def kept(self) -> NDArray[np.bool_]:
+        return self.exclusions.kept
+
+    def leave_out(self, rows: NDArray[np.bool_], kind: Kind, text: str) -> Self:
+        return replace(self, exclusions=self.exclusions.add(rows, kind, text))
+
+    def take(self, rows: Rows) -> Self:
+        """A subset, by mask, indexes or slice, such as `cohort.take(cohort.kept)`."""
+        if isinstance(rows, np.ndarray) and rows.dtype == bool:
+            if rows.all():
+                return self
+            rows = np.flatnonzero(rows)
+        changes: dict[str, Any] = {"subgroups": {k: group.take(rows) for k, group in self.subgroups.items()}}
+        for name, value in vars(self).items():
+            if isinstance(value, np.ndarray):
+                changes[name] = value[rows]
+            elif isinstance(value, Ids | Times | Exclusions):
+                changes[name] = value.take(rows)
+        return replace(self, **changes)
