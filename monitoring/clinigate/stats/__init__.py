@@ -1,0 +1,85 @@
+"""Arrays in, estimates out. Every interval allows for repeat patients when the sample has patient codes.
+
+    sample = Sample.of(risks, outcomes, patient_codes)
+    auc(sample).ci
+    oe(sample.subset(sex == "F")).interval(1 - 0.05 / tests)
+
+A subset caches what it computes, so take one subgroup at a time and let it go.
+"""
+
+from clinigate.stats.calibration import (
+    Certainties,
+    brier,
+    calibration_intercept,
+    calibration_slope,
+    certainties,
+    oe,
+    scaled_brier,
+)
+from clinigate.stats.curves import DecisionCurve, Histogram, RocCurve, decision_curve, histogram, roc_curve
+from clinigate.stats.discrimination import (
+    Comparison,
+    auc,
+    average_precision,
+    compare,
+    model_based_concordance,
+)
+from clinigate.stats.drift import category_distance, ks_distance, standardised_difference
+from clinigate.stats.measure import Measure
+from clinigate.stats.sample import NOT_RISKS, Sample
+from clinigate.stats.sample_size import CaseMix, n_for_auc, n_for_net_benefit, n_for_oe, n_for_slope
+from clinigate.stats.shares import proportion, rate
+from clinigate.stats.smoother import CalibrationCurve, calibration_curve
+from clinigate.stats.subgroups import Gaps, gaps
+from clinigate.stats.thresholds import (
+    ThresholdResult,
+    at_threshold,
+    threshold_for_flag_rate,
+    threshold_for_sensitivity,
+)
+from clinigate.stats.updating import ClosedTest, RatioTest, closed_test
+
+__all__ = [
+    "NOT_RISKS",
+    "CalibrationCurve",
+    "CaseMix",
+    "Certainties",
+    "ClosedTest",
+    "Comparison",
+    "DecisionCurve",
+    "Gaps",
+    "Histogram",
+    "Measure",
+    "RatioTest",
+    "RocCurve",
+    "Sample",
+    "ThresholdResult",
+    "at_threshold",
+    "auc",
+    "average_precision",
+    "brier",
+    "calibration_curve",
+    "calibration_intercept",
+    "calibration_slope",
+    "category_distance",
+    "certainties",
+    "closed_test",
+    "compare",
+    "decision_curve",
+    "gaps",
+    "histogram",
+    "ks_distance",
+    "model_based_concordance",
+    "n_for_auc",
+    "n_for_net_benefit",
+    "n_for_oe",
+    "n_for_slope",
+    "oe",
+    "proportion",
+    "rate",
+    "roc_curve",
+    "scaled_brier",
+    "standardised_difference",
+    "threshold_for_flag_rate",
+    "threshold_for_sensitivity",
+]

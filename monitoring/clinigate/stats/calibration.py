@@ -1,0 +1,108 @@
+"""Whether risks are the right size."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from clinigate.stats.logistic import Fit, fit_intercept, fit_line
+from clinigate.stats.measure import Measure
+from clinigate.stats.patients import ONE_PATIENT, Floats, standard_error
+from clinigate.stats.sample import Sample
+
+NO_FIT = "the scores all but separate events from non-events, so the fit does not settle"
+
+
+@dataclass(frozen=True)
+class Certainties:
+    """Risks of exactly 0 or 1. Those that the outcome contradicts pull hard on the slope."""
+
+    at_zero: int
+    at_one: int
+    contradicted: int
+
+
+def calibration_intercept(sample: Sample) -> Measure:
+    """`a` in `logit(P) = a + logit(risk)`. Below 0, the risks are too high."""
+    if reason := sample.not_risks or sample.one_class:
+        return Measure.undefined(reason)
+    return coefficient(fit_intercept(sample), 0)
+
+
+def calibration_slope(sample: Sample) -> Measure:
+    """`b` in `logit(P) = a + b logit(risk)`. Below 1, the risks are too extreme."""
+    if reason := sample.not_risks or sample.no_overlap(sample.logits):
+        return Measure.undefined(reason)
+    return coefficient(fit_line(sample, sample.logits), 1)
+
+
+def coefficient(fit: Fit | None, which: int) -> Measure:
+    if fit is None:
+        return Measure.undefined(NO_FIT)
+    estimate = (fit.intercept, fit.slope)[which]
+    if fit.sample.patients and fit.sample.too_few_patients:
+        return Measure(estimate, reason=fit.sample.too_few_patients)
+    return Measure.of(estimate, fit.se(which))
+
+
+def oe(sample: Sample) -> Measure:
+    """Observed over expected events. Below 1, the risks are too high."""
+    return oe_with_influence(sample)[0]
+
+
+def oe_with_influence(sample: Sample) -> tuple[Measure, Floats | None]:
+    """Also each patient's share of the error in its logarithm, where there are patients and an interval."""
+    if reason := sample.not_risks or sample.empty:
+        return Measure.undefined(reason), None
+    expected = float(sample.scores.sum())
+    if expected < 1e-100:
+        return Measure.undefined("every risk is 0, so no events are expected"), None
+    ratio = sample.events / expected
+    if reason := sample.one_class or (sample.too_few_patients if sample.patients else None):
+        return Measure(ratio, reason=reason), None
+    if not sample.patients:
+        return Measure.of(ratio, math.sqrt(sample.non_events / sample.n / sample.events), "log"), None
+    shares = sample.scores / -expected
+    shares[sample.event_places] += 1 / sample.events
+    influence = sample.by_patient(shares)
+    return Measure.of(ratio, standard_error(influence, sample.patient_count), "log"), influence
+
+
+def brier(sample: Sample) -> Measure:
+    """The mean squared difference between risk and outcome."""
+    if reason := sample.not_risks or sample.empty:
+        return Measure.undefined(reason)
+    errors = _squared_errors(sample)
+    mean = float(errors.mean())
+    if sample.patient_count < 2:
+        return Measure(mean, reason=ONE_PATIENT)
+    errors -= mean
+    return Measure.of(
+        mean, standard_error(sample.by_patient(errors), sample.patient_count) / sample.n, "unit"
+    )
+
+
+def scaled_brier(sample: Sample) -> Measure:
+    """The share by which the risks beat giving everyone the event rate: 1 is perfect, 0 is no better."""
+    if reason := sample.not_risks or sample.one_class:
+        return Measure.undefined(reason)
+    errors, baseline = _squared_errors(sample), np.square(sample.outcomes - sample.events / sample.n)
+    ratio = float(errors.sum() / baseline.sum())
+    if sample.too_few_patients:
+        return Measure(1 - ratio, reason=sample.too_few_patients)
+    influence = sample.by_patient(errors - ratio * baseline) / baseline.sum()
+    return Measure.of(1 - ratio, standard_error(influence, sample.patient_count))
+
+
+def _squared_errors(sample: Sample) -> Floats:
+    errors = sample.outcomes - sample.scores
+    return np.square(errors, out=errors)
+
+
+def certainties(sample: Sample) -> Certainties:
+    """All zero where the scores are not risks."""
+    if sample.not_risks:
+        return Certainties(0, 0, 0)
+    zeros = sample.outcomes[: sample.scores.searchsorted(0, "right")]
+    ones = sample.outcomes[sample.scores.searchsorted(1) :]
+    return Certainties(len(zeros), len(ones), int(zeros.sum() + (~ones).sum()))

@@ -1,0 +1,110 @@
+"""How well scores rank events above non-events."""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from clinigate.stats.measure import Measure
+from clinigate.stats.patients import Floats, Patients, dot
+from clinigate.stats.sample import NOT_RISKS, Sample
+
+
+class Placements(NamedTuple):
+    """An AUC, and each patient's share of its error through their events and their non-events."""
+
+    auc: float
+    events: Floats
+    non_events: Floats
+
+
+@dataclass(frozen=True)
+class Comparison:
+    auc: Measure
+    other_auc: Measure
+    difference: Measure
+    """`auc` less `other_auc`."""
+    p_value: float | None
+    """None where the difference has no interval, or one of zero width."""
+
+
+def auc(sample: Sample) -> Measure:
+    """DeLong's interval, or Obuchowski's (1997) with patients. Never flipped when under 0.5."""
+    if sample.one_class:
+        return Measure.undefined(sample.one_class)
+    return auc_from(sample, placements(sample))
+
+
+def auc_from(sample: Sample, placed: Placements) -> Measure:
+    if sample.too_few_patients:
+        return Measure(placed.auc, reason=sample.too_few_patients)
+    return Measure.of(placed.auc, _standard_error(sample, placed), "unit")
+
+
+def placements(sample: Sample) -> Placements:
+    places = sample.event_places
+    event_scores = sample.scores[places]
+    start, end = sample.scores.searchsorted(event_scores), sample.scores.searchsorted(event_scores, "right")
+    # Counts are doubled, so that a tie's half is whole and a variance of zero is exactly zero.
+    steps = np.sort(np.concatenate([[0], start, end, [sample.n]]), kind="stable")
+    events_below = np.repeat(np.arange(len(steps) - 1, dtype=np.float64), np.diff(steps))
+    non_events_below = start + end - events_below[places]
+    wins, pairs = non_events_below.sum(), 2 * sample.events * sample.non_events
+
+    of_events = (non_events_below - wins / sample.events) / pairs
+    of_others = np.subtract((pairs - wins) / sample.non_events, events_below, out=events_below)
+    of_others /= pairs
+    of_others[places] = 0
+    patients = sample.patients or Patients(np.arange(sample.n), sample.n)
+    return Placements(float(wins / pairs), patients.sums(of_events, places), sample.by_patient(of_others))
+
+
+def _standard_error(sample: Sample, placed: Placements) -> float:
+    terms = (
+        (sample.patients_with_event, dot(placed.events, placed.events)),
+        (sample.patients_with_non_event, dot(placed.non_events, placed.non_events)),
+        (sample.patient_count, 2 * dot(placed.events, placed.non_events)),
+    )
+    return math.sqrt(max(sum(total * count / (count - 1) for count, total in terms), 0))
+
+
+def compare(sample: Sample, other_scores: ArrayLike) -> Comparison:
+    """The paired test against other scores for the same rows, in the order given to `Sample.of`."""
+    if sample.one_class:
+        undefined = Measure.undefined(sample.one_class)
+        return Comparison(undefined, undefined, undefined, None)
+    other = Sample.of(np.asarray(other_scores)[sample.rows], sample.outcomes, not_risks=NOT_RISKS)
+    other.patients = (sample.patients or Patients(np.arange(sample.n), sample.n)).take(other.rows)
+    ours, theirs = placements(sample), placements(other)
+    gap = Placements(ours.auc - theirs.auc, ours.events - theirs.events, ours.non_events - theirs.non_events)
+    if sample.too_few_patients:
+        difference = Measure(gap.auc, reason=sample.too_few_patients)
+    else:
+        difference = Measure.of(gap.auc, _standard_error(sample, gap))
+    p_value = math.erfc(abs(gap.auc) / difference.se / math.sqrt(2)) if difference.se else None
+    return Comparison(auc_from(sample, ours), auc_from(sample, theirs), difference, p_value)
+
+
+def average_precision(sample: Sample) -> Measure:
+    """The mean, over events, of the precision at that event's score. It has no interval."""
+    if sample.one_class:
+        return Measure.undefined(sample.one_class)
+    event_scores = sample.scores[sample.event_places]
+    caught = sample.events - event_scores.searchsorted(event_scores)
+    flagged = sample.n - sample.scores.searchsorted(event_scores)
+    return Measure(float(np.mean(caught / flagged)))
+
+
+def model_based_concordance(sample: Sample) -> Measure:
+    """The AUC to expect in this case mix if the risks were right. It uses no outcome and has no interval."""
+    if reason := sample.not_risks or sample.empty:
+        return Measure.undefined(reason)
+    risks, spared = sample.scores, 1 - sample.scores
+    # Tied rows weigh the same either way round, so taking each pair in sorted order counts ties half.
+    concordant = dot(risks[1:], spared[:-1].cumsum())
+    pairs = float(risks.sum() * spared.sum()) - dot(risks, spared)
+    if pairs <= 0:
+        return Measure.undefined("these risks expect no pair of an event and a non-event")
+    return Measure(min(concordant / pairs, 1.0))

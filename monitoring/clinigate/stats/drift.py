@@ -1,0 +1,45 @@
+"""How far a column lies from a reference that is known only in aggregate."""
+
+import math
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+GRID_STEP = 0.01
+
+
+def ks_distance(values: ArrayLike, edges: Sequence[float], cumulative: Sequence[float]) -> float | None:
+    """The Kolmogorov-Smirnov distance from a reference's distinct percentiles and the share at or below
+    each. It is never above the distance from the reference's rows, nor more than 0.01 below it.
+
+    NaN is missing. None if either side has no values.
+    """
+    present = np.sort(np.asarray(values, dtype=np.float64))
+    present = present[: present.searchsorted(np.nan)]
+    if not len(present) or not len(edges):
+        return None
+    at_edges = np.abs(present.searchsorted(edges, "right") / len(present) - cumulative)
+    # The reference has at most one step of the grid between edges, so any more there is a real shift.
+    most_below = np.append(0, cumulative[:-1]) + GRID_STEP
+    between = present.searchsorted(edges) / len(present) - most_below
+    return float(max(at_edges.max(), between.max()))
+
+
+def category_distance(shares: Mapping[str, float], reference: Mapping[str, float]) -> float | None:
+    """Total variation: the share of patients who would have to change level. For two levels it is the KS
+    distance. None if either side has no values."""
+    if not shares or not reference:
+        return None
+    return (
+        math.fsum(abs(shares.get(level, 0) - reference.get(level, 0)) for level in {*shares, *reference}) / 2
+    )
+
+
+def standardised_difference(
+    mean: float, sd: float, reference_mean: float, reference_sd: float
+) -> float | None:
+    """The difference in means over the root of the mean variance. None where neither side varies."""
+    spread = math.hypot(sd, reference_sd) / math.sqrt(2)
+    # A constant's computed deviation is rounding error, not zero.
+    return (mean - reference_mean) / spread if spread > 1e-12 * max(abs(mean), abs(reference_mean)) else None

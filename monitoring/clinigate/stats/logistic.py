@@ -1,0 +1,140 @@
+"""Logistic regression on one predictor by Newton's method, with errors that allow for repeat patients."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from clinigate.stats.patients import Floats, dot, standard_error
+from clinigate.stats.sample import Sample
+
+CONVERGED = 1e-7  # the largest change that a step makes to any row's log-odds
+MOST_STEPS = 200
+LONGEST_SHIFT = 5.0
+SKETCH_ROWS = 2048
+
+
+@dataclass(frozen=True)
+class Fit:
+    """`logit(risk) = intercept + slope * x`. Arrays have one entry a fitted coefficient, intercept first."""
+
+    sample: Sample
+    x: Floats
+    intercept: float
+    slope: float
+    risks: Floats
+    covariance: Floats
+    """As if every row were a different patient."""
+
+    @cached_property
+    def deviance(self) -> float:
+        return deviance(self.sample, self.intercept + self.slope * self.x)
+
+    def influence(self, coefficient: int) -> Floats:
+        """Each patient's share of a coefficient's error."""
+        weights = self.covariance[coefficient]
+        residuals = self.sample.outcomes - self.risks
+        residuals *= weights[0] + weights[1] * self.x if len(weights) > 1 else weights[0]
+        return self.sample.by_patient(residuals)
+
+    def se(self, coefficient: int) -> float:
+        """Wald's or, with patients, the sandwich estimate."""
+        if not self.sample.patients:
+            return math.sqrt(self.covariance[coefficient, coefficient])
+        return standard_error(self.influence(coefficient), self.sample.patient_count)
+
+
+def deviance(sample: Sample, log_odds: Floats) -> float:
+    return 2 * float(np.logaddexp(0, log_odds).sum() - log_odds[sample.event_places].sum())
+
+
+def fit_intercept(sample: Sample) -> Fit | None:
+    """With the slope on the logits fixed at 1. The sample needs both classes."""
+    x = sample.logits
+    start = _logit(sample.events / sample.n) - float(x.mean())
+    found = _solve(x, np.array([sample.events], float), np.array([start, 1]))
+    return found and Fit(sample, x, float(found[0][0]), 1.0, found[1], found[2])
+
+
+def fit_line(sample: Sample, x: Floats) -> Fit | None:
+    """On rising `x`, along which the classes overlap."""
+    centre = float(x[sample.n // 2])  # keeps the information well conditioned when scores barely differ
+    centred = x - centre
+    observed = np.array([sample.events, centred[sample.event_places].sum()])
+    found = _solve(centred, observed, np.array([_logit(sample.events / sample.n), 0]))
+    if not found:
+        return None
+    line, risks, covariance = found
+    uncentre = np.array([[1, -centre], [0, 1]])
+    intercept, slope = (uncentre @ line).tolist()
+    return Fit(sample, x, intercept, slope, risks, uncentre @ covariance @ uncentre.T)
+
+
+def _logit(share: float) -> float:
+    return math.log(share / (1 - share))
+
+
+def _solve(x: Floats, observed: Floats, line: Floats) -> tuple[Floats, Floats, Floats] | None:
+    """Start from the fit to the means of equal runs of rows, which leaves about two passes over them all."""
+    run = len(x) // SKETCH_ROWS
+    if run > 4:
+        sketch = x[: len(x) // run * run].reshape(-1, run).mean(axis=1)
+        sketch = np.append(sketch, x[len(sketch) * run :])
+        counts = np.where(np.arange(len(sketch)) < len(x) // run, float(run), 1.0)
+        if (rough := _newton(sketch, observed, line, counts)) and (found := _newton(x, observed, rough[0])):
+            return found
+    return _newton(x, observed, line)
+
+
+def _newton(
+    x: Floats, observed: Floats, line: Floats, counts: Floats | None = None
+) -> tuple[Floats, Floats, Floats] | None:
+    """The line, its risks and its covariance. `observed` is sum(y), then sum(xy) if the slope is free."""
+    free = len(observed)
+    for _ in range(MOST_STEPS):
+        risks = _risks(x, line)
+        expected, information = _moments(x, risks, counts, free)
+        if not np.linalg.det(information) > 1e-14 * information.diagonal().prod() > 1e-200:
+            return None
+        covariance = np.linalg.inv(information).astype(np.float64)
+        step = np.zeros(2)
+        step[:free] = covariance @ (observed - expected)
+        reach = np.abs(step[0] + step[1] * x[[0, -1]]).max()
+        if reach < CONVERGED * max(1, abs(line[1]) * (x[-1] - x[0]) / 100):
+            return line + step, risks, covariance
+        if free == 1:
+            step, reach = step.clip(-LONGEST_SHIFT, LONGEST_SHIFT), min(reach, LONGEST_SHIFT)
+        # A step that moves no row's log-odds by more than 1 always gains, so only longer ones are checked.
+        if reach > 1:
+            before = _loss(x, observed, line, counts)
+            while reach > 1 and _loss(x, observed, line + step, counts) > before:
+                step, reach = step / 2, reach / 2
+        line = line + step
+    return None
+
+
+def _risks(x: Floats, line: Floats) -> Floats:
+    odds_against: Floats = x * -line[1]
+    odds_against -= line[0]
+    with np.errstate(over="ignore"):
+        np.exp(odds_against, out=odds_against)
+    odds_against += 1
+    return np.reciprocal(odds_against, out=odds_against)
+
+
+def _moments(x: Floats, risks: Floats, counts: Floats | None, free: int) -> tuple[Floats, Floats]:
+    events = risks if counts is None else risks * counts
+    weights = 1 - risks
+    weights *= events
+    total = weights.sum()
+    if free == 1:
+        return np.array([events.sum()]), np.array([[total]])
+    weights *= x
+    cross = weights.sum()
+    return np.array([events.sum(), dot(events, x)]), np.array([[total, cross], [cross, dot(weights, x)]])
+
+
+def _loss(x: Floats, observed: Floats, line: Floats, counts: Floats | None) -> float:
+    losses = np.logaddexp(0, line[0] + line[1] * x)
+    return float((losses.sum() if counts is None else dot(losses, counts)) - observed @ line[: len(observed)])

@@ -1,0 +1,72 @@
+"""An estimate with its interval, or the reason that it does not exist. Never NaN."""
+
+import math
+from dataclasses import dataclass
+from statistics import NormalDist
+from typing import Literal, Self
+
+Interval = tuple[float, float]
+Scale = Literal["linear", "unit", "log", "wilson"]
+
+
+def normal_quantile(level: float) -> float:
+    """How many standard errors a two-sided interval reaches."""
+    return -NormalDist().inv_cdf((1 - level) / 2)
+
+
+Z = normal_quantile(0.95)
+
+
+@dataclass(frozen=True)
+class Measure:
+    estimate: float | None
+    ci: Interval | None = None
+    """The 95% interval."""
+    reason: str | None = None
+    """Why there is no estimate, or why an estimate lacks the interval that it would usually have."""
+    se: float | None = None
+    scale: Scale = "linear"
+    """What `se` is the error of: the estimate (`unit` cuts the interval to [0, 1]), its logarithm or, for
+    `wilson`, the arcsine of its root, which is 1 / (2 sqrt(effective rows))."""
+
+    @classmethod
+    def undefined(cls, reason: str) -> Self:
+        return cls(None, reason=reason)
+
+    @classmethod
+    def of(cls, estimate: float, se: float, scale: Scale = "linear") -> Self:
+        estimate, se = float(estimate), float(se)
+        return cls(estimate, _interval(estimate, se, scale, Z), se=se, scale=scale)
+
+    def interval(self, level: float) -> Interval | None:
+        """The interval at another level, such as `1 - 0.05 / tests` for Bonferroni."""
+        if self.estimate is None or self.ci is None:
+            return None
+        if self.se is None:
+            raise ValueError("this interval is built from others, and is known at 95% only")
+        return _interval(self.estimate, self.se, self.scale, normal_quantile(level))
+
+    def growth_to_fit(self, low: float = -math.inf, high: float = math.inf) -> float | None:
+        """How many times as many patients would bring the interval inside these limits, were the estimate
+        to stay as it is. None if no number would."""
+        if self.estimate is None or not self.se or self.scale == "wilson" or not low < self.estimate < high:
+            return None
+        if self.scale == "log":
+            room = math.log(min(high / self.estimate, self.estimate / low if low > 0 else math.inf))
+        else:
+            room = min(high - self.estimate, self.estimate - low)
+        return (Z * self.se / room) ** 2
+
+
+def _interval(estimate: float, se: float, scale: Scale, z: float) -> Interval:
+    reach = z * se
+    if scale == "linear":
+        return estimate - reach, estimate + reach
+    if scale == "log":
+        return estimate * math.exp(-reach), estimate * math.exp(reach)
+    if scale == "unit":
+        return max(estimate - reach, 0.0), min(estimate + reach, 1.0)
+    pull = 4 * reach**2
+    centre = (estimate + pull / 2) / (1 + pull)
+    half = math.sqrt(pull * (estimate * (1 - estimate) + pull / 4)) / (1 + pull)
+    return (centre - half if estimate > 0 else 0.0), (centre + half if estimate < 1 else 1.0)

@@ -1,0 +1,65 @@
+"""Sums by patient. Patients are independent of each other; one patient's rows are not."""
+
+import math
+from typing import Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+Floats = NDArray[np.float64]
+Flags = NDArray[np.bool_]
+Indexes = NDArray[np.intp]
+
+ONE_PATIENT = "an interval needs at least two patients"
+
+
+def dot(first: Floats, second: Floats) -> float:
+    # BLAS would wake threads that then spin, which costs more than the sum.
+    return float(np.einsum("i,i->", first, second))
+
+
+class Patients:
+    """Each row's patient, as a slot in an array of sums. Slots may be empty."""
+
+    def __init__(self, slots: Indexes, size: int) -> None:
+        self.slots = slots
+        self.size = size
+
+    @classmethod
+    def of(cls, codes: ArrayLike) -> Self:
+        given = np.asarray(codes)
+        if given.size and (given.dtype.kind not in "iu" or given.min() < 0):
+            raise ValueError("patients must be integer codes, none negative")
+        if given.max(initial=0) > 4 * len(given):
+            given = np.unique(given, return_inverse=True)[1]
+        return cls(given.astype(np.intp, copy=False), int(given.max(initial=0)) + 1)
+
+    def take(self, rows: Indexes) -> "Patients":
+        """These rows' patients in the same slots, so that two parts' sums line up."""
+        return Patients(self.slots.take(rows), self.size)
+
+    def packed(self) -> "Patients":
+        """Without the empty slots, so that a small part costs little."""
+        used = np.flatnonzero(self._used(slice(None)))
+        renumbered = np.empty(self.size, np.intp)
+        renumbered[used] = np.arange(len(used))
+        return Patients(renumbered.take(self.slots), len(used))
+
+    def count(self, rows: Flags | Indexes | slice = slice(None)) -> int:
+        return int(np.count_nonzero(self._used(rows)))
+
+    def sums(self, values: Floats | float, rows: Indexes | slice = slice(None)) -> Floats:
+        """Each slot's total of `values`, which belong to `rows`."""
+        totals = np.zeros(self.size)
+        np.add.at(totals, self.slots[rows], values)
+        return totals
+
+    def _used(self, rows: Flags | Indexes | slice) -> Flags:
+        used = np.zeros(self.size, bool)
+        used[self.slots[rows]] = True
+        return used
+
+
+def standard_error(influence: Floats, patients: int) -> float:
+    """From each patient's share of an estimate's error, with the small-sample factor G / (G - 1)."""
+    return math.sqrt(dot(influence, influence) * patients / (patients - 1))

@@ -1,0 +1,90 @@
+"""How many independent patients a validation needs (Riley et al. 2021). Widths are of whole 95% intervals."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from clinigate.stats.measure import Z
+from clinigate.stats.patients import Floats, dot
+
+# A grid on the normal scale reaches the far tail, where a rare outcome's events are.
+_GRID = np.linspace(-8, 8, 4001)
+_DENSITY = np.exp(-(_GRID**2) / 2) / np.exp(-(_GRID**2) / 2).sum()
+
+
+class CaseMix:
+    """The spread of a calibrated model's risks: rising logits, and the share of patients at each."""
+
+    def __init__(self, logits: Floats, shares: Floats) -> None:
+        self.logits = logits
+        risks = 1 / (1 + np.exp(-logits))
+        self.events, self.non_events = shares * risks, shares * (1 - risks)
+        self.information = self.events * (1 - risks)
+        self.prevalence = float(self.events.sum())
+
+    @classmethod
+    def normal(cls, mean: float, sd: float) -> "CaseMix":
+        return cls(mean + sd * _GRID, _DENSITY)
+
+    @classmethod
+    def matching(cls, prevalence: float, auc: float) -> "CaseMix":
+        """Normal logits with the mean and spread that give this prevalence and AUC."""
+
+        def with_spread(sd: float) -> CaseMix:
+            mean = _root(lambda mean: cls.normal(mean, sd).prevalence - prevalence, -200, 200)
+            return cls.normal(mean, sd)
+
+        return with_spread(_root(lambda sd: with_spread(sd).auc - auc, 0, 30))
+
+    @property
+    def auc(self) -> float:
+        below = self.non_events.cumsum() - self.non_events / 2
+        return dot(self.events, below) / (self.prevalence * (1 - self.prevalence))
+
+    def accuracy(self, threshold: float) -> tuple[float, float]:
+        """Sensitivity and specificity."""
+        cut = math.log(threshold / (1 - threshold))
+        missed, spared = (
+            float(np.interp(cut, self.logits, (part.cumsum() - part / 2) / part.sum()))
+            for part in (self.events, self.non_events)
+        )
+        return 1 - missed, spared
+
+
+def _root(rising: Callable[[float], float], low: float, high: float) -> float:
+    while high - low > 1e-6:
+        middle = (low + high) / 2
+        low, high = (low, middle) if rising(middle) > 0 else (middle, high)
+    return (low + high) / 2
+
+
+def n_for_oe(prevalence: float, width: float) -> int:
+    """Supposing that O:E is 1."""
+    return math.ceil((1 - prevalence) / prevalence / (math.asinh(width / 2) / Z) ** 2)
+
+
+def n_for_slope(mix: CaseMix, width: float) -> int:
+    """Supposing that the slope is 1."""
+    centred = mix.logits - dot(mix.information, mix.logits) / mix.information.sum()
+    return math.ceil((2 * Z / width) ** 2 / dot(mix.information, centred**2))
+
+
+def n_for_auc(prevalence: float, auc: float, width: float) -> int:
+    """Newcombe's variance, which is a quadratic in the number of patients."""
+    ranks = (1 - auc) / (2 - auc) + auc / (1 + auc)
+    scale = (width / 2 / Z) ** 2 * prevalence * (1 - prevalence) / (auc * (1 - auc))
+    return math.ceil((ranks / 2 + math.sqrt(ranks**2 / 4 + 4 * scale * (1 - ranks))) / (2 * scale))
+
+
+def n_for_net_benefit(
+    prevalence: float, threshold: float, sensitivity: float, specificity: float, width: float
+) -> int:
+    """The width is of net benefit over prevalence."""
+    weight = (1 - prevalence) / prevalence * threshold / (1 - threshold)
+    variance = (
+        sensitivity * (1 - sensitivity) / prevalence
+        + weight**2 * specificity * (1 - specificity) / (1 - prevalence)
+        + weight**2 * (1 - specificity) ** 2 / (prevalence * (1 - prevalence))
+    )
+    return math.ceil(variance * (2 * Z / width) ** 2)

@@ -1,0 +1,50 @@
+"""Proportions and rates, with intervals that allow for repeat patients."""
+
+import math
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from clinigate.stats.measure import Measure
+from clinigate.stats.patients import ONE_PATIENT, Patients, dot, standard_error
+
+
+def wilson(hits: float, rows: float, squared_residuals: float, squared_sizes: float) -> Measure:
+    """Wilson's interval on the number of independent rows that these are worth.
+
+    The sums are over patients, of (hits - share * rows)^2 and of rows^2. With one row each, it is plain.
+    """
+    share, patients = hits / rows, rows**2 / squared_sizes
+    if 0 < hits < rows and patients > 1:
+        inflation = squared_residuals / (hits * (1 - share))
+        effective = rows / max(inflation * (1 - 1 / rows) / (1 - 1 / patients), 1)
+        effective = max(effective, 1)
+    else:
+        # Nothing shows how alike a patient's rows are, so assume that they are the same.
+        effective = patients
+    return Measure.of(share, 0.5 / math.sqrt(effective), "wilson")
+
+
+def proportion(hits: ArrayLike, patients: ArrayLike | None = None) -> Measure:
+    """The share of rows that are true."""
+    counts = np.asarray(hits, dtype=bool).astype(np.float64)
+    if not len(counts):
+        return Measure.undefined("there are no patients")
+    who = Patients.of(np.arange(len(counts)) if patients is None else patients)
+    residuals, sizes = who.sums(counts - counts.mean()), who.sums(1.0)
+    return wilson(float(counts.sum()), len(counts), dot(residuals, residuals), dot(sizes, sizes))
+
+
+def rate(counts: ArrayLike, exposures: ArrayLike, patients: ArrayLike | None = None) -> Measure:
+    """Total count over total exposure, such as alerts a patient-day, from one row an encounter."""
+    counted, exposed = np.asarray(counts, dtype=np.float64), np.asarray(exposures, dtype=np.float64)
+    if not exposed.sum() > 0:
+        return Measure.undefined("no time was observed")
+    if not counted.sum():
+        return Measure(0.0, reason="there is nothing to count")
+    who = Patients.of(np.arange(len(counted)) if patients is None else patients)
+    estimate = float(counted.sum() / exposed.sum())
+    if who.count() < 2:
+        return Measure(estimate, reason=ONE_PATIENT)
+    influence = who.sums(counted / counted.sum() - exposed / exposed.sum())
+    return Measure.of(estimate, standard_error(influence, who.count()), "log")

@@ -1,0 +1,95 @@
+"""How a subgroup differs from everyone else. A patient may have rows on both sides."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from clinigate.stats.calibration import oe_with_influence
+from clinigate.stats.discrimination import auc_from, placements
+from clinigate.stats.measure import Measure
+from clinigate.stats.patients import Floats, dot
+from clinigate.stats.sample import Sample
+from clinigate.stats.thresholds import SHARES, Confusion
+
+
+@dataclass(frozen=True)
+class Gaps:
+    """The subgroup's measure less the rest's, except for O:E."""
+
+    auc: Measure
+    oe_ratio: Measure
+    """The subgroup's O:E over the rest's, so 1 is no gap."""
+    sensitivity: Measure
+    false_positive_rate: Measure
+    flag_rate: Measure
+
+
+def gaps(sample: Sample, members: ArrayLike, threshold: float | None = None) -> Gaps:
+    """`members` is a mask, as for `Sample.subset`."""
+    inside = sample.in_order(members)
+    group, rest = sample.take(np.flatnonzero(inside)), sample.take(np.flatnonzero(~inside))
+    if reason := group.empty or (rest.empty and "there are no other patients"):
+        return Gaps(*[Measure.undefined(reason)] * 5)
+    shares = [Measure.undefined("no threshold was chosen")] * 3
+    if threshold is not None:
+        ours, theirs = Confusion(group, threshold), Confusion(rest, threshold)
+        products = ours.products_with(theirs)
+        names = "sensitivity", "false_positive_rate", "flag_rate"
+        shares = [_share_gap(name, ours, theirs, products) for name in names]
+    return Gaps(_auc_gap(group, rest), _oe_ratio(group, rest), *shares)
+
+
+def _reason(ours: str | None, theirs: str | None) -> str:
+    return ours or f"among the other patients, {theirs}"
+
+
+def _combined(ours: float, theirs: float, correlation: float) -> float:
+    return math.sqrt(max(ours**2 + theirs**2 - 2 * correlation * ours * theirs, 0))
+
+
+def _correlation(ours: Floats, theirs: Floats) -> float:
+    scale = math.sqrt(dot(ours, ours) * dot(theirs, theirs))
+    return dot(ours, theirs) / scale if scale else 0.0
+
+
+def _auc_gap(group: Sample, rest: Sample) -> Measure:
+    if group.one_class or rest.one_class:
+        return Measure.undefined(_reason(group.one_class, rest.one_class))
+    inside, outside = placements(group), placements(rest)
+    ours, theirs = auc_from(group, inside), auc_from(rest, outside)
+    if ours.se is None or theirs.se is None:
+        return Measure(inside.auc - outside.auc, reason=_reason(ours.reason, theirs.reason))
+    correlation = 0.0
+    if group.patients:
+        correlation = _correlation(inside.events + inside.non_events, outside.events + outside.non_events)
+    return Measure.of(inside.auc - outside.auc, _combined(ours.se, theirs.se, correlation))
+
+
+def _oe_ratio(group: Sample, rest: Sample) -> Measure:
+    (ours, inside), (theirs, outside) = oe_with_influence(group), oe_with_influence(rest)
+    if ours.estimate is None:
+        return ours
+    if not theirs.estimate:
+        return Measure.undefined(_reason(None, theirs.reason))
+    ratio = ours.estimate / theirs.estimate
+    if ours.se is None or theirs.se is None:
+        return Measure(ratio, reason=_reason(ours.reason, theirs.reason))
+    correlation = 0.0 if inside is None or outside is None else _correlation(inside, outside)
+    return Measure.of(ratio, _combined(ours.se, theirs.se, correlation), "log")
+
+
+def _share_gap(name: str, group: Confusion, rest: Confusion, products: Floats) -> Measure:
+    """Newcombe's interval, built from the two Wilson intervals and their correlation."""
+    ours, theirs = group.share(name), rest.share(name)
+    if ours.estimate is None or theirs.estimate is None or ours.ci is None or theirs.ci is None:
+        return Measure.undefined(_reason(ours.reason, theirs.reason))
+    hits, among, _ = SHARES[name]
+    inside, outside = group.residual(hits, among), rest.residual(hits, among)
+    scale = math.sqrt(group.squares(inside) * rest.squares(outside))
+    correlation = float(inside @ products @ outside) / scale if scale else 0.0
+    gap = ours.estimate - theirs.estimate
+    below = _combined(ours.estimate - ours.ci[0], theirs.ci[1] - theirs.estimate, correlation)
+    above = _combined(ours.ci[1] - ours.estimate, theirs.estimate - theirs.ci[0], correlation)
+    return Measure(gap, (gap - below, gap + above))

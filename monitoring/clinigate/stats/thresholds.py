@@ -1,0 +1,139 @@
+"""What happens when everyone with a score at or above a threshold is flagged."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from clinigate.stats.measure import Measure
+from clinigate.stats.patients import ONE_PATIENT, Floats, dot
+from clinigate.stats.sample import Sample
+from clinigate.stats.shares import wilson
+
+TP, FP, FN, TN = np.eye(4)
+EVERYONE = TP + FP + FN + TN
+SHARES = {
+    "sensitivity": (TP, TP + FN, "there are no events"),
+    "specificity": (TN, TN + FP, "every patient had the event"),
+    "false_positive_rate": (FP, TN + FP, "every patient had the event"),
+    "ppv": (TP, TP + FP, "nobody reaches this threshold"),
+    "npv": (TN, TN + FN, "everybody reaches this threshold"),
+    "flag_rate": (TP + FP, EVERYONE, "there are no patients"),
+}
+
+
+@dataclass(frozen=True)
+class ThresholdResult:
+    threshold: float
+    tp: int
+    fp: int
+    fn: int
+    tn: int
+    sensitivity: Measure
+    specificity: Measure
+    false_positive_rate: Measure
+    ppv: Measure
+    npv: Measure
+    flag_rate: Measure
+    """A share: 100 times this is the alerts per 100 patients."""
+    number_needed_to_evaluate: Measure
+    net_benefit: Measure
+    net_benefit_treat_all: Measure
+
+
+class Confusion:
+    """The four cells, and their products summed over patients, from which every variance here follows."""
+
+    # From (flagged events, flagged, events, rows), which are cheaper to count, to the four cells.
+    _CELLS = np.array([[1, 0, 0, 0], [-1, 1, 0, 0], [-1, 0, 1, 0], [1, -1, -1, 1]], dtype=np.float64)
+
+    def __init__(self, sample: Sample, threshold: float) -> None:
+        if not math.isfinite(threshold):
+            raise ValueError("a threshold must be a finite number")
+        self.sample = sample
+        cut = int(sample.scores.searchsorted(threshold))
+        caught = sample.event_places[sample.event_places.searchsorted(cut) :]
+        self.counts: Floats = self._CELLS @ [len(caught), sample.n - cut, sample.events, sample.n]
+        self._tallies: list[Floats] = []
+        self.products: Floats = np.diag(self.counts)
+        if patients := sample.patients:
+            self._tallies = [
+                patients.sums(1.0, caught),
+                patients.sums(1.0, slice(cut, None)),
+                *sample.tallies,
+            ]
+            self.products = self.products_with(self)
+
+    def products_with(self, other: "Confusion") -> Floats:
+        """`other` must share this one's patient slots."""
+        products = np.zeros((4, 4))
+        for i, ours in enumerate(self._tallies):
+            for j, theirs in enumerate(other._tallies):
+                products[i, j] = products[j, i] if other is self and j < i else dot(ours, theirs)
+        return self._CELLS @ products @ self._CELLS.T
+
+    def residual(self, values: Floats, among: Floats) -> Floats:
+        """Each cell's value less the mean of the values among those cells."""
+        return values - among * float(values @ self.counts / (among @ self.counts))
+
+    def squares(self, values: Floats) -> float:
+        return max(float(values @ self.products @ values), 0.0)
+
+    def share(self, name: str) -> Measure:
+        hits, among, reason = SHARES[name]
+        if not (rows := float(among @ self.counts)):
+            return Measure.undefined(self.sample.empty or reason)
+        residual = self.residual(hits, among)
+        return wilson(float(hits @ self.counts), rows, self.squares(residual), self.squares(among))
+
+    def mean(self, values: Floats) -> Measure:
+        n, patients = self.sample.n, self.sample.patient_count
+        mean = float(values @ self.counts) / n
+        if patients < 2:
+            return Measure(mean, reason=ONE_PATIENT)
+        return Measure.of(mean, math.sqrt(self.squares(values - mean) * patients / (patients - 1)) / n)
+
+
+def at_threshold(sample: Sample, threshold: float) -> ThresholdResult:
+    cells = Confusion(sample, threshold)
+    tp, fp, fn, tn = map(int, cells.counts)
+    shares = {name: cells.share(name) for name in SHARES}
+    outside = None if 0 <= threshold < 1 else "net benefit needs a threshold from 0 to under 1"
+    if reason := sample.not_risks or sample.empty or outside:
+        benefit = treat_all = Measure.undefined(reason)
+    else:
+        odds = threshold / (1 - threshold)
+        benefit, treat_all = cells.mean(TP - odds * FP), cells.mean(TP + FN - odds * (FP + TN))
+    return ThresholdResult(
+        float(threshold),
+        tp,
+        fp,
+        fn,
+        tn,
+        **shares,
+        number_needed_to_evaluate=_number_needed(shares["ppv"]),
+        net_benefit=benefit,
+        net_benefit_treat_all=treat_all,
+    )
+
+
+def _number_needed(ppv: Measure) -> Measure:
+    if not ppv.estimate or not ppv.ci:
+        return Measure.undefined(ppv.reason or "no flagged patient had the event")
+    return Measure(1 / ppv.estimate, (1 / ppv.ci[1], 1 / ppv.ci[0]))
+
+
+def threshold_for_sensitivity(sample: Sample, sensitivity: float) -> float | None:
+    """The highest threshold that catches this share of events. None if too many of them have no score."""
+    if not sample.events:
+        return None
+    needed = max(math.ceil(round(sensitivity * sample.events, 6)), 1)
+    threshold = float(sample.scores[sample.event_places[-needed]])
+    return threshold if math.isfinite(threshold) else None
+
+
+def threshold_for_flag_rate(sample: Sample, share: float) -> float | None:
+    """The lowest score that flags at most this share of rows. None if even the highest flags more."""
+    spared = sample.n - math.floor(round(share * sample.n, 6))
+    first = sample.scores.searchsorted(sample.scores[spared - 1] if spared > 0 else -np.inf, "right")
+    return float(sample.scores[first]) if first < sample.n else None

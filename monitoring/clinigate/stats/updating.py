@@ -1,0 +1,88 @@
+"""Which correction a model's risks need, by closed testing (Vergouwe et al. 2017)."""
+
+import math
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from clinigate.stats.calibration import NO_FIT, coefficient
+from clinigate.stats.logistic import Fit, deviance, fit_intercept, fit_line
+from clinigate.stats.measure import Measure
+from clinigate.stats.patients import dot
+from clinigate.stats.sample import Sample
+
+Update = Literal["none", "intercept", "intercept_and_slope"]
+
+
+@dataclass(frozen=True)
+class RatioTest:
+    """A likelihood-ratio test. `p_value` refers `chi_square / design_effect` to the chi-square law."""
+
+    chi_square: float
+    df: int
+    design_effect: float
+    p_value: float
+
+
+@dataclass(frozen=True)
+class ClosedTest:
+    update: Update
+    intercept: float
+    slope: float
+    """The chosen correction is `logit(new) = intercept + slope * logit(old)`."""
+    intercept_only: Measure
+    line_intercept: Measure
+    line_slope: Measure
+    line_vs_original: RatioTest
+    line_vs_intercept_only: RatioTest
+    intercept_only_vs_original: RatioTest
+
+
+def closed_test(sample: Sample, alpha: float = 0.05) -> ClosedTest | str:
+    """The simplest correction that a new intercept and slope do not beat, or why there is no test."""
+    reason = sample.not_risks or sample.no_overlap(sample.logits)
+    if reason := reason or (sample.too_few_patients if sample.patients else None):
+        return reason
+    shift, line = fit_intercept(sample), fit_line(sample, sample.logits)
+    if not shift or not line:
+        return NO_FIT
+    original = deviance(sample, sample.logits)
+    any_change = _ratio_test(original, line, [0, 1])
+    slope_change = _ratio_test(shift.deviance, line, [1])
+    update: Update
+    if any_change.p_value >= alpha:
+        update, intercept, slope = "none", 0.0, 1.0
+    elif slope_change.p_value >= alpha:
+        update, intercept, slope = "intercept", shift.intercept, 1.0
+    else:
+        update, intercept, slope = "intercept_and_slope", line.intercept, line.slope
+    return ClosedTest(
+        update,
+        intercept,
+        slope,
+        intercept_only=coefficient(shift, 0),
+        line_intercept=coefficient(line, 0),
+        line_slope=coefficient(line, 1),
+        line_vs_original=any_change,
+        line_vs_intercept_only=slope_change,
+        intercept_only_vs_original=_ratio_test(original, shift, [0]),
+    )
+
+
+def _ratio_test(simpler_deviance: float, fit: Fit, tested: list[int]) -> RatioTest:
+    chi_square, effect = max(simpler_deviance - fit.deviance, 0.0), _design_effect(fit, tested)
+    half = chi_square / effect / 2
+    p_value = math.exp(-half) if len(tested) == 2 else math.erfc(math.sqrt(half))
+    return RatioTest(chi_square, len(tested), effect, p_value)
+
+
+def _design_effect(fit: Fit, tested: list[int]) -> float:
+    """Rao and Scott's first-order correction: the mean inflation of the tested coefficients' variance."""
+    patients = fit.sample.patient_count
+    if patients == fit.sample.n:
+        return 1.0
+    influences = [fit.influence(which) for which in tested]
+    sandwich = np.array([[dot(one, other) for other in influences] for one in influences])
+    inflation = np.linalg.solve(fit.covariance[np.ix_(tested, tested)], sandwich).trace() / len(tested)
+    return max(float(inflation) * patients / (patients - 1), 1.0)
