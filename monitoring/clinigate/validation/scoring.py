@@ -1,0 +1,96 @@
+"""A registered model's risks for a cohort, on the rows that can fairly judge it."""
+
+import hashlib
+from collections.abc import Set
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import NDArray
+
+from clinigate.cohorts import Cohort, Data, Kind, Reason, read_for_model
+from clinigate.contracts.errors import Refused
+from clinigate.contracts.plan import Plan
+
+if TYPE_CHECKING:
+    from clinigate.inference.model import Model
+
+FITTED = Reason(Kind.INELIGIBLE, "the model was fitted on this patient")
+SUPERSEDED = Reason(Kind.INELIGIBLE, "another row of the same encounter counts")
+OTHER_PATIENTS = "Use patients that it has not seen, such as a later extract."
+
+
+def score_cohort(source: Data, plan: Plan, model: "Model", fitted: Set[str]) -> Cohort:
+    """Every row, with its risk in `score` and the rows that do not count marked as left out.
+
+    `fitted` is the registry's `fitted_patients`. Where an encounter's highest risk counts and some encounter
+    has several, `scale` is "points": the highest of several risks is not itself a risk.
+    """
+    manifest = model.manifest
+    cohort = read_for_model(source, plan, manifest)
+    if {cohort.sha256, selection_sha256(cohort)} & set(manifest.fitted_on):
+        raise Refused(f"The model was fitted on {cohort.name}, which would flatter it. {OTHER_PATIENTS}")
+    cohort = _without_fitted(cohort, fitted)
+    risks = risks_of(cohort, model)
+    cohort = replace(cohort, score=risks, scale="probability")
+    cohort = cohort.leave_out(np.isnan(risks), Kind.UNSCORED, "the model gave no risk")
+    return _one_row_an_encounter(cohort, risks, manifest.counts)
+
+
+def selection_sha256(cohort: Cohort) -> str:
+    """What `fitted_on` records: the file's hash, changed by any dates that chose only a part of it."""
+    since, until = cohort.plan.since, cohort.plan.until
+    if since is None and until is None:
+        return cohort.sha256
+    return hashlib.sha256(f"{cohort.sha256} {since} {until}".encode()).hexdigest()
+
+
+def risks_of(cohort: Cohort, model: "Model") -> NDArray[np.float64]:
+    """NaN for a row that is not eligible or has an input that serving would refuse."""
+    risks = model.risks(cohort.inputs)
+    risks[cohort.exclusions.of_kind(Kind.NOT_A_PATIENT, Kind.INELIGIBLE, Kind.UNSCORED)] = np.nan
+    return risks
+
+
+def _without_fitted(cohort: Cohort, fitted: Set[str]) -> Cohort:
+    if not fitted or cohort.patient is None:
+        return cohort
+    eligible = ~cohort.exclusions.of_kind(Kind.NOT_A_PATIENT, Kind.INELIGIBLE)
+    seen = cohort.patient.among(fitted) & eligible
+    if seen.any() and not (eligible & ~seen & ~cohort.patient.blank).any():
+        raise Refused(f"The model was fitted on every eligible patient in {cohort.name}. {OTHER_PATIENTS}")
+    return cohort.leave_out(seen, *FITTED)
+
+
+def _one_row_an_encounter(cohort: Cohort, risks: NDArray[np.float64], counts: str) -> Cohort:
+    if cohort.encounter is None or cohort.encounter.count == len(cohort):
+        return cohort
+    # A row with no outcome still takes its turn, so that which one counts never depends on the outcome.
+    rows = np.flatnonzero(~np.isnan(risks))
+    encounter = cohort.encounter.codes[rows].astype(np.int64)
+    if cohort.patient is not None:
+        # Some hospitals number each patient's visits from 1.
+        encounter += cohort.patient.codes[rows].astype(np.int64) * cohort.encounter.count
+    ranked = _by_precedence(cohort, risks, rows, counts)
+    counted = rows[ranked[np.unique(encounter[ranked], return_index=True)[1]]]
+    superseded = cohort.kept
+    superseded[counted] = False
+    if not superseded.any():
+        return cohort
+    order = ", in the file's order, as there is no time column" if cohort.time is None else ""
+    note = f"Where an encounter has several rows, its {counts} counts{order * (counts != 'highest')}."
+    scale = "points" if counts == "highest" else cohort.scale
+    return replace(cohort.leave_out(superseded, *SUPERSEDED), scale=scale, notes=(*cohort.notes, note))
+
+
+def _by_precedence(
+    cohort: Cohort, risks: NDArray[np.float64], rows: NDArray[np.intp], counts: str
+) -> NDArray[np.intp]:
+    """Places in `rows`, with the one that would count first. A row with no time comes after those with one."""
+    if counts == "highest":
+        return np.argsort(-risks[rows], kind="stable")
+    direction = 1 if counts == "first" else -1
+    if cohort.time is None:
+        return np.arange(len(rows))[::direction]
+    times = cohort.time.instant[rows]
+    return np.lexsort((direction * rows, direction * times.astype(np.int64), np.isnat(times)))
