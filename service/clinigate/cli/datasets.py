@@ -18,7 +18,7 @@ def prepare(
         Path | None,
         typer.Option(
             metavar="DIR",
-            help="Read the publisher's file (.csv, .csv.gz or .zip, or its folder) instead of downloading it.",
+            help="Read the publisher's file (.csv, .csv.gz or .zip, or its folder); do not download.",
         ),
     ] = None,
     as_json: AsJson = False,

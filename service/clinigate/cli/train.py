@@ -1,3 +1,72 @@
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
 import typer
 
+from clinigate import sdk
+from clinigate.cli.output import AsJson, print_json, print_table, progress, say
+
+if TYPE_CHECKING:
+    from clinigate.sdk.training import TrainedModel
+
 app = typer.Typer()
+
+
+@app.command()
+def train(
+    recipe: Annotated[
+        str, typer.Argument(metavar="RECIPE", help="readmission, readmission-diabetes, or a TOML file.")
+    ],
+    data: Annotated[Path | None, typer.Option(metavar="PATH", help="The development cohort.")] = None,
+    name: Annotated[str | None, typer.Option(help="The model's name. By default, the recipe's.")] = None,
+    learner: Annotated[
+        str | None, typer.Option(help="logistic or xgboost. By default, the recipe's.")
+    ] = None,
+    seed: Annotated[int | None, typer.Option(help="The same seed and data give the same model.")] = None,
+    plan: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Maps your columns, codes and units to the recipe's.")
+    ] = None,
+    print_recipe: Annotated[
+        bool, typer.Option("--print-recipe", help="Print the recipe, to save and edit, and do not train.")
+    ] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Train a model from a recipe, and register it as a new version."""
+    if print_recipe:
+        text = sdk.recipe_text(recipe)
+        print_json({"recipe": text}) if as_json else say(text.rstrip())
+        return
+    if data is None:
+        raise sdk.BadInput("Give the development cohort as --data PATH.")
+    with progress("Training") as report:
+        trained = sdk.train(recipe, data, name=name, learner=learner, seed=seed, plan=plan, progress=report)
+    print_json(trained) if as_json else _describe(trained)
+
+
+def _describe(trained: "TrainedModel") -> None:
+    training, held_out = trained.training, trained.held_out
+    say(f"Registered {trained} ({training.learner}, seed {training.seed})", "bold")
+    say(f"{training.rows:,} rows of {training.patients:,} patients, with {training.events:,} events.")
+    say("Split by patient: " + ", ".join(f"{rows:,} {part}" for part, rows in training.split.items()) + ".")
+    say(f"The ONNX graph equals the trained model within {training.parity:.1e}.")
+    if trained.excluded:
+        print_table(
+            ["", ""], [[f"{rows:,}", reason] for reason, rows in trained.excluded.items()], "Rows left out"
+        )
+    interval = " (95% interval {:.3f} to {:.3f})".format(*held_out.auc_ci) if held_out.auc_ci else ""
+    measures = {
+        "O:E": held_out.oe,
+        "Calibration slope": held_out.calibration_slope,
+        "Brier score": held_out.brier,
+    }
+    print_table(
+        ["", ""],
+        [
+            ["AUC", f"{held_out.auc:.3f}{interval}"],
+            *([measure, None if value is None else f"{value:.3f}"] for measure, value in measures.items()),
+        ],
+        f"Held-out patients: {held_out.n:,} rows, {held_out.events:,} events",
+    )
+    for warning in trained.warnings:
+        say(f"\n{warning}", "yellow")
+    say(f"\nNext, test it on other patients: clinigate validate FILE --model {trained}")

@@ -7,6 +7,7 @@ from pathlib import Path
 import pandas as pd
 
 from clinigate.contracts.errors import BadInput
+from clinigate.contracts.files import replacing
 from clinigate.datasets import diabetes130
 from clinigate.datasets.simulated import simulate
 
@@ -81,7 +82,5 @@ def _write(files: dict[Path, bytes]) -> None:
         if path.exists() and (path.stat().st_size != len(content) or path.read_bytes() != content):
             raise BadInput(f"{path} already exists and holds other data. Move it, or choose another --out.")
     for path, content in files.items():
-        path.parent.mkdir(parents=True, exist_ok=True)
-        partial = path.with_name(f".{path.name}.partial")
-        partial.write_bytes(content)
-        partial.replace(path)
+        with replacing(path) as file:
+            file.write(content)

@@ -108,4 +108,4 @@ def _true_risk(cohort: pd.DataFrame, site: Hospital) -> NDArray[np.float64]:
         + 1.3 * cohort["heart_failure"]
         - 0.25 * (cohort["haemoglobin"] - 11)
     )
-    return 1 / (1 + np.exp(-log_odds.to_numpy(np.float64)))
+    return np.asarray(1 / (1 + np.exp(-log_odds)))

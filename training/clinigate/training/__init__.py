@@ -1,0 +1,1 @@
+"""Recipes, learners and ONNX export."""

@@ -1,0 +1,72 @@
+"""Training a model from a recipe."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from clinigate.cohorts import Data
+from clinigate.contracts.manifest import HeldOut, Training
+from clinigate.contracts.plan import Plan
+from clinigate.sdk.site import Home, open_registry
+from clinigate.training.cautions import cautions
+from clinigate.training.development import read_development
+from clinigate.training.fitting import build
+from clinigate.training.learners import Progress
+from clinigate.training.recipe import Recipe, load_recipe, recipe_path
+
+
+@dataclass(frozen=True)
+class TrainedModel:
+    model: str
+    version: int
+    graph_sha256: str
+    simulated: bool
+    training: Training
+    held_out: HeldOut
+    excluded: dict[str, int]
+    """Rows of the file that were left out, by reason."""
+    warnings: list[str]
+
+    def __str__(self) -> str:
+        return f"{self.model}@{self.version}"
+
+
+def train(
+    recipe: Recipe | Path | str,
+    data: Data,
+    *,
+    name: str | None = None,
+    learner: str | None = None,
+    seed: int | None = None,
+    plan: Plan | Path | str | None = None,
+    progress: Progress = lambda done, total: None,
+    home: Home = None,
+) -> TrainedModel:
+    """Train a model and register it as the next version of `name`. It serves nobody until it is promoted.
+
+    `recipe` is a built-in recipe's name or a TOML file; `name`, `learner` and `seed` override what it says.
+    `plan` maps the site's columns, codes and units to the recipe's, and may filter the rows.
+    """
+    recipe = load_recipe(recipe).overridden(name=name, learner=learner, seed=seed)
+    plan = Plan.from_toml(Path(plan)) if isinstance(plan, Path | str) else plan or Plan()
+    registry = open_registry(home)
+    development = read_development(data, plan, recipe)
+    manifest, graph = build(recipe, development, progress)
+    version = registry.register(manifest, graph, patients=development.everyone)
+    assert manifest.training is not None
+    assert manifest.held_out is not None
+    return TrainedModel(
+        model=version.model,
+        version=version.version,
+        graph_sha256=manifest.graph_sha256,
+        simulated=manifest.simulated,
+        training=manifest.training,
+        held_out=manifest.held_out,
+        excluded=development.left_out,
+        warnings=list(cautions(manifest, development)),
+    )
+
+
+def recipe_text(recipe: Path | str) -> str:
+    """A recipe's TOML, to save and edit."""
+    load_recipe(recipe)
+    return recipe_path(recipe).read_text(encoding="utf-8-sig")

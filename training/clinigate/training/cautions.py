@@ -1,0 +1,30 @@
+"""Weaknesses of a trained model that its owner should hear of before testing it."""
+
+from collections.abc import Iterator
+
+from clinigate.contracts.manifest import SIMULATED_WARNING, Manifest
+from clinigate.training.development import Development
+
+EVENTS_PER_PARAMETER = 10
+
+
+def cautions(manifest: Manifest, development: Development) -> Iterator[str]:
+    cohort = development.cohort
+    if manifest.simulated:
+        yield f"{SIMULATED_WARNING}."
+    yield from cohort.notes
+    for column in cohort.absent:
+        yield f"The recipe names a column '{column}' that {cohort.name} does not have."
+    for spec in manifest.inputs:
+        distribution = manifest.distributions[spec.name]
+        if distribution.sd == 0 or len(spec.labels) - len(spec.unseen_levels) == 1:
+            yield f"{spec.name} is the same for every patient, so the model ignores it."
+    events = int(min(development.outcomes.sum(), len(cohort) - development.outcomes.sum()))
+    parameters = sum(len(spec.levels) - 1 if spec.levels else 1 for spec in manifest.inputs)
+    if events < EVENTS_PER_PARAMETER * parameters:
+        yield (
+            f"The rarer outcome has {events:,} rows for {parameters} parameters, under "
+            f"{EVENTS_PER_PARAMETER} each, so the model may fit chance. Use more patients or fewer inputs."
+        )
+    if manifest.held_out and manifest.held_out.auc_ci and manifest.held_out.auc_ci[0] <= 0.5:
+        yield "The held-out AUC is not clearly better than chance."

@@ -1,0 +1,84 @@
+"""The development cohort: which of a file's rows can be learnt from, and whether they are enough."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from clinigate.cohorts import Cohort, Data, Ids, Kind, read_for_model
+from clinigate.contracts.errors import BadInput
+from clinigate.contracts.plan import Plan
+from clinigate.training.features import Matrix
+from clinigate.training.recipe import Recipe
+from clinigate.training.splitting import Rows
+
+MOST_UNUSABLE = 0.10
+FEWEST_EVENTS = 50
+FEWEST_EVENTS_PER_INPUT = 5
+
+
+@dataclass(frozen=True)
+class Development:
+    cohort: Cohort
+    """The usable rows."""
+    outcomes: Matrix
+    patients: Rows
+    """Each row's patient, numbered in the order of their ids."""
+    left_out: dict[str, int]
+    everyone: list[str]
+    """The id of every patient in the file, usable or not, except those whom the plan set aside."""
+
+
+def read_development(source: Data, plan: Plan, recipe: Recipe) -> Development:
+    whole = read_for_model(source, plan, recipe)
+    if whole.patient is None:
+        raise BadInput(
+            f"{whole.name} has no column '{recipe.patient}'. Training splits by patient, so it needs their "
+            "ids: set `patient` in the recipe or plan to the column that holds them."
+        )
+    everyone = whole.patient.take(~whole.exclusions.of_kind(Kind.NOT_A_PATIENT, Kind.INELIGIBLE)).names()
+    # Such a row could belong to a patient in another part, and could not be kept out of a validation.
+    whole = whole.leave_out(whole.patient.blank, Kind.NO_OUTCOME, f"{whole.plan.patient} is missing")
+    _check_mostly_usable(whole)
+    cohort = whole.take(whole.kept)
+    assert cohort.patient is not None
+    assert cohort.outcome is not None
+    patients = _in_order_of_id(cohort.patient)
+    _check_enough_patients(cohort, cohort.outcome, patients)
+    left_out = {reason.text: rows for reason, rows in whole.exclusions.counts().items()}
+    return Development(cohort, cohort.outcome, patients, left_out, everyone)
+
+
+def _in_order_of_id(ids: Ids) -> Rows:
+    ranks = np.argsort(np.argsort(np.array(ids.names(), object)))
+    return ranks[ids.codes]
+
+
+def _check_mostly_usable(cohort: Cohort) -> None:
+    """Rows are seldom lost at random, so a model of the remainder would describe other patients."""
+    faults = {
+        reason.text: rows
+        for reason, rows in cohort.exclusions.counts().items()
+        if reason.kind > Kind.INELIGIBLE
+    }
+    unusable = sum(faults.values())
+    eligible = unusable + int(cohort.kept.sum())
+    if unusable > MOST_UNUSABLE * eligible:
+        reasons = "; ".join(f"{text} ({rows:,})" for text, rows in faults.items())
+        raise BadInput(
+            f"{unusable:,} of the {eligible:,} eligible rows of {cohort.name} cannot be used, and over "
+            f"{MOST_UNUSABLE:.0%} would bias the model: {reasons}. Correct the file, give its units and "
+            "codes in a --plan, or change the recipe (`required = false` lets an input be missing)."
+        )
+
+
+def _check_enough_patients(cohort: Cohort, outcomes: Matrix, patients: Rows) -> None:
+    input_count = cohort.inputs.shape[1]
+    needed = max(FEWEST_EVENTS, FEWEST_EVENTS_PER_INPUT * input_count)
+    with_event = len(np.unique(patients[outcomes == 1]))
+    without = len(np.unique(patients)) - with_event
+    if min(with_event, without) < needed:
+        raise BadInput(
+            f"{cohort.name} has {with_event:,} usable patients with the event ({cohort.plan.outcome}) and "
+            f"{without:,} without. A model of {input_count} inputs needs at least {needed} of each, or "
+            "it would fit chance. Extract more patients."
+        )

@@ -1,0 +1,94 @@
+"""Preprocessing: from encoded inputs to a learner's features, once in NumPy and once in the graph."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from clinigate.contracts.inputs import Input
+from clinigate.inference.model import INPUT
+from clinigate.training.graphs import GraphWriter
+
+Matrix = NDArray[np.float64]
+
+# With fewer gaps than this, a learner would only guess what a gap means.
+FEWEST_GAPS_TO_LEARN_FROM = 20
+
+
+def typical(spec: Input, values: Matrix) -> float:
+    """The commonest level or the median, as a value that the input can take."""
+    present = values[~np.isnan(values)]
+    if spec.labels:
+        return float(np.bincount(present.astype(np.intp)).argmax())
+    return float(np.quantile(present, 0.5, method="lower"))
+
+
+@dataclass(frozen=True)
+class Features:
+    """In order: each number and boolean, a 0/1 for each level of a category, a 0/1 for each flagged gap."""
+
+    fill: Matrix
+    """What stands in for each input when it is missing. NaN leaves the gap to the learner."""
+    numbers: list[int]
+    centre: Matrix
+    scale: Matrix
+    levels: list[tuple[int, float]]
+    """A category's place among the inputs, and one of its codes."""
+    flagged: list[int]
+
+    @classmethod
+    def fit(cls, inputs: Sequence[Input], rows: Matrix, *, scaled: bool, keep_gaps: bool) -> Self:
+        fill = np.empty(len(inputs))
+        numbers, centre, scale, levels, flagged = [], [], [], [], []
+        for place, (spec, values) in enumerate(zip(inputs, as_served(rows).T, strict=True)):
+            present = values[~np.isnan(values)]
+            fill[place] = typical(spec, present)
+            if spec.levels:
+                levels += [(place, code) for code in np.unique(present).tolist()]
+            else:
+                standardise = scaled and spec.numeric and np.ptp(present) > 0
+                numbers.append(place)
+                centre.append(present.mean() if standardise else 0.0)
+                scale.append(present.std() if standardise else 1.0)
+            if len(values) - len(present) >= FEWEST_GAPS_TO_LEARN_FROM:
+                if keep_gaps and not spec.levels:
+                    fill[place] = np.nan
+                else:
+                    flagged.append(place)
+        return cls(fill, numbers, np.array(centre), np.array(scale), levels, flagged)
+
+    def __len__(self) -> int:
+        return len(self.numbers) + len(self.levels) + len(self.flagged)
+
+    def apply(self, rows: Matrix) -> Matrix:
+        gaps = np.isnan(rows)
+        filled = np.where(gaps, self.fill, as_served(rows))
+        numbers = (filled[:, self.numbers] - self.centre) / self.scale
+        levels = [filled[:, place] == code for place, code in self.levels]
+        return np.column_stack([numbers, *levels, gaps[:, self.flagged]])
+
+    def export(self, graph: GraphWriter) -> str:
+        """Write `apply` into the graph, and return the name of the features, which are doubles."""
+
+        def columns(matrix: str, places: Sequence[int]) -> str:
+            return graph.add("Gather", matrix, np.array(places, np.int64), axis=1)
+
+        gaps = graph.add("IsNaN", INPUT)
+        filled = graph.add("Where", gaps, self.fill, graph.double(INPUT))
+        blocks = []
+        if self.numbers:
+            centred = graph.add("Sub", columns(filled, self.numbers), self.centre)
+            blocks.append(graph.add("Div", centred, self.scale))
+        if self.levels:
+            places, codes = zip(*self.levels, strict=True)
+            blocks.append(graph.double(graph.add("Equal", columns(filled, places), np.array(codes))))
+        if self.flagged:
+            blocks.append(graph.double(columns(gaps, self.flagged)))
+        return graph.add("Concat", *blocks, axis=1)
+
+
+def as_served(rows: Matrix) -> Matrix:
+    """Rounded as the graph's 32-bit input rounds them, so that the learner sees the very same numbers."""
+    return rows.astype(np.float32).astype(np.float64)

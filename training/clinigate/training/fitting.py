@@ -1,0 +1,92 @@
+"""From a recipe and a development cohort to a graph and its manifest."""
+
+import hashlib
+from collections.abc import Sequence
+from importlib.metadata import version
+
+import numpy as np
+
+from clinigate.contracts.distribution import Distribution
+from clinigate.contracts.errors import BadInput
+from clinigate.contracts.inputs import Input
+from clinigate.contracts.manifest import Manifest, Specification, Training
+from clinigate.inference.model import Graph
+from clinigate.training.description import as_seen, held_out_results, make_probes
+from clinigate.training.development import Development
+from clinigate.training.export import FittedModel, check_parity
+from clinigate.training.features import Features, Matrix
+from clinigate.training.learners import Examples, Progress, find_learner
+from clinigate.training.recipe import Recipe
+from clinigate.training.splitting import Split, split_by_patient
+from clinigate.validation.scoring import selection_sha256
+
+MOST_FEATURES = 2_000
+MOST_CELLS = 400_000_000
+
+
+def build(recipe: Recipe, development: Development, progress: Progress) -> tuple[Manifest, bytes]:
+    cohort, outcomes, patients = development.cohort, development.outcomes, development.patients
+    split = split_by_patient(patients, cohort.inputs, outcomes, recipe.seed)
+    model = fit(recipe, cohort.inputs, outcomes, split, progress)
+    content = model.export()
+    graph = Graph(content)
+    parity = check_parity(model, graph, cohort.inputs[split.test])
+
+    # The test part's outcomes are first read below, when nothing is left to choose.
+    risks = graph.risks(cohort.inputs)
+    seen, test = cohort.inputs[split.training], np.sort(split.test)
+    inputs = tuple(as_seen(spec, values) for spec, values in zip(recipe.inputs, seen.T, strict=True))
+    declared = {field: getattr(recipe, field) for field in Specification.model_fields}
+    population = "; ".join(filter(None, [recipe.population, *map(str, cohort.plan.eligibility)]))
+    manifest = Manifest(
+        **declared | {"inputs": inputs, "population": population},
+        graph_sha256=hashlib.sha256(content).hexdigest(),
+        simulated=cohort.simulated,
+        fitted_on=(selection_sha256(cohort),),
+        training=Training(
+            learner=recipe.learner,
+            settings=model.learner.settings,
+            seed=recipe.seed,
+            rows=len(cohort),
+            patients=int(patients.max()) + 1,
+            events=int(outcomes.sum()),
+            split={part: len(rows) for part, rows in split._asdict().items()},
+            parity=parity,
+            libraries={name: version(name) for name in ("clinigate", "numpy", "onnx")}
+            | model.learner.libraries,
+        ),
+        held_out=held_out_results(cohort.take(test), risks[test], recipe.counts),
+        distributions={
+            spec.name: Distribution.of(values, spec.labels)
+            for spec, values in zip(inputs, cohort.inputs.T, strict=True)
+        },
+        risk_distribution=Distribution.of(risks),
+        probes=make_probes(inputs, seen, graph),
+    )
+    return manifest, content
+
+
+def fit(recipe: Recipe, rows: Matrix, outcomes: Matrix, split: Split, progress: Progress) -> FittedModel:
+    """Fit the preprocessing and the learner to the training part, and tune on the validation part."""
+    learner = find_learner(recipe.learner)
+    seen = rows[split.training]
+    _check_present(recipe.inputs, seen)
+    features = Features.fit(recipe.inputs, seen, scaled=learner.scaled, keep_gaps=learner.keeps_gaps)
+    if len(features) > MOST_FEATURES or len(features) * len(rows) > MOST_CELLS:
+        raise BadInput(
+            f"{len(rows):,} rows by {len(features):,} features (one for each number and level) is over the "
+            f"limit of {MOST_FEATURES:,} features and {MOST_CELLS:,} values. Merge rare levels, or "
+            "use fewer patients."
+        )
+    training = Examples(features.apply(seen), outcomes[split.training])
+    validation = Examples(features.apply(rows[split.validation]), outcomes[split.validation])
+    return FittedModel(recipe.inputs, features, learner.fit(training, validation, recipe.seed, progress))
+
+
+def _check_present(inputs: Sequence[Input], rows: Matrix) -> None:
+    blank = [spec.name for spec, values in zip(inputs, rows.T, strict=True) if np.isnan(values).all()]
+    if blank:
+        raise BadInput(
+            f"No patient in the training part has a value for {', '.join(blank)}. Check the extract, or "
+            "remove the input from the recipe."
+        )

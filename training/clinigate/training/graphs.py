@@ -1,0 +1,52 @@
+"""Writing an ONNX graph to the convention that `clinigate.inference` runs."""
+
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import TensorProto, helper, numpy_helper
+
+from clinigate.inference.model import INPUT, OUTPUT
+
+ML_DOMAIN = "ai.onnx.ml"
+# Fixed, and old enough for any maintained runtime, so that a newer onnx does not change the bytes.
+IR_VERSION = 8
+OPSETS = {"": 17, ML_DOMAIN: 3}
+
+
+class GraphWriter:
+    def __init__(self, input_count: int) -> None:
+        self._input_count = input_count
+        self._nodes: list[onnx.NodeProto] = []
+        self._constants: list[TensorProto] = []
+
+    def add(self, operator: str, *operands: str | np.ndarray, **attributes: Any) -> str:
+        """Append a node and return its result's name. An operand is such a name, or a constant."""
+        names = [operand if isinstance(operand, str) else self._constant(operand) for operand in operands]
+        result = f"{operator.lower()}_{len(self._nodes)}"
+        self._nodes.append(helper.make_node(operator, names, [result], **attributes))
+        return result
+
+    def double(self, operand: str) -> str:
+        return self.add("Cast", operand, to=TensorProto.DOUBLE)
+
+    def finish(self, risk: str) -> bytes:
+        """The file's content, given the name of the risk, a double of shape [rows, 1]."""
+        graph = helper.make_graph(
+            [*self._nodes, helper.make_node("Identity", [risk], [OUTPUT])],
+            "clinigate",
+            [helper.make_tensor_value_info(INPUT, TensorProto.FLOAT, ["rows", self._input_count])],
+            [helper.make_tensor_value_info(OUTPUT, TensorProto.DOUBLE, ["rows", 1])],
+            self._constants,
+        )
+        opsets = [helper.make_opsetid(domain, version) for domain, version in OPSETS.items()]
+        model = helper.make_model(
+            graph, ir_version=IR_VERSION, opset_imports=opsets, producer_name="clinigate"
+        )
+        onnx.checker.check_model(model, full_check=True)
+        content: bytes = model.SerializeToString(deterministic=True)
+        return content
+
+    def _constant(self, values: np.ndarray) -> str:
+        self._constants.append(numpy_helper.from_array(values, f"constant_{len(self._constants)}"))
+        return self._constants[-1].name

@@ -1,0 +1,46 @@
+"""Logistic regression, with a ridge penalty chosen on the validation part."""
+
+from typing import Self
+
+import numpy as np
+import sklearn
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import log_loss
+from threadpoolctl import threadpool_limits
+
+from clinigate.training.features import Matrix
+from clinigate.training.graphs import GraphWriter
+from clinigate.training.learners import Examples, Learner, Progress
+
+INVERSE_PENALTIES = (0.03, 0.1, 0.3, 1.0, 10.0)
+
+
+class Logistic(Learner):
+    scaled = True
+    keeps_gaps = False
+
+    def __init__(self, regression: LogisticRegression) -> None:
+        self.regression = regression
+        self.settings = {"C": regression.C}
+        self.libraries = {"scikit-learn": sklearn.__version__}
+
+    @classmethod
+    def fit(cls, training: Examples, validation: Examples, seed: int, progress: Progress) -> Self:
+        candidates = []
+        # Threads would add up in an order that depends on their number.
+        with threadpool_limits(1):
+            for inverse_penalty in INVERSE_PENALTIES:
+                regression = LogisticRegression(C=inverse_penalty, solver="newton-cholesky", tol=1e-8)
+                candidates.append(cls(regression.fit(*training)))
+                progress(len(candidates), len(INVERSE_PENALTIES))
+            return min(
+                candidates, key=lambda fit: log_loss(validation.outcomes, fit.predict(validation.features))
+            )
+
+    def predict(self, features: Matrix) -> Matrix:
+        return np.asarray(self.regression.predict_proba(features)[:, 1])
+
+    def export(self, graph: GraphWriter, features: str) -> str:
+        # In 32 bits, the rounding of this sum would depend on the size of the batch.
+        weighted = graph.add("MatMul", features, self.regression.coef_.T)
+        return graph.add("Sigmoid", graph.add("Add", weighted, self.regression.intercept_))

@@ -1,0 +1,35 @@
+"""Dividing a cohort by patient, so that nobody is in two parts."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from clinigate.training.features import Matrix
+
+Rows = NDArray[np.intp]
+TEST_SHARE, VALIDATION_SHARE = 0.20, 0.15
+
+
+class Split(NamedTuple):
+    training: Rows
+    validation: Rows
+    test: Rows
+
+
+def split_by_patient(patients: Rows, inputs: Matrix, outcomes: Matrix, seed: int) -> Split:
+    """Each part's rows. `patients` numbers the patients from 0 in the order of their ids.
+
+    Patients who ever have the event are shared out apart from the rest, so every part has its share of them.
+    Neither the parts nor the order within them depends on the order of the file's rows.
+    """
+    rng = np.random.default_rng(seed)
+    has_event = np.bincount(patients, weights=outcomes) > 0
+    position = np.empty(len(has_event))
+    for stratum in (has_event, ~has_event):
+        position[stratum] = (rng.permutation(stratum.sum()) + 0.5) / max(stratum.sum(), 1)
+    contents = pd.util.hash_pandas_object(pd.DataFrame(inputs, copy=False), index=False).to_numpy()
+    rows = np.lexsort((contents, outcomes, patients))
+    part = np.digitize(position[patients[rows]], [1 - TEST_SHARE - VALIDATION_SHARE, 1 - TEST_SHARE])
+    return Split(*(rows[part == number] for number in range(3)))
