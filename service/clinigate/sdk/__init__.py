@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from clinigate.sdk.sample_sizes import sample_size as sample_size
     from clinigate.sdk.scoring import score as score
     from clinigate.sdk.serving import serve as serve
+    from clinigate.sdk.training import recipe_text as recipe_text
     from clinigate.sdk.training import train as train
     from clinigate.sdk.validation import validate as validate
 
@@ -54,7 +55,7 @@ _FUNCTIONS = {
     "sample_sizes": ["sample_size"],
     "scoring": ["score"],
     "serving": ["serve"],
-    "training": ["train"],
+    "training": ["recipe_text", "train"],
     "validation": ["validate"],
 }
 _MODULES = {function: module for module, functions in _FUNCTIONS.items() for function in functions}
