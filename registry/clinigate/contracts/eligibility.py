@@ -45,6 +45,14 @@ class Eligibility(Document):
     def admits_label(self, label: str) -> bool:
         return (fold(label) in self._labels) == bool(self.keep)
 
+    @cached_property
+    def outside_warning(self) -> str:
+        return f"This patient is outside the group validated at this site, where {self}"
+
+    @cached_property
+    def unchecked_warning(self) -> str:
+        return f"Validated at this site only where {self}, which cannot be checked without {self.column}"
+
     def __str__(self) -> str:
         if not self.numeric:
             return f"{self.column} is {'' if self.keep else 'not '}{' or '.join(self.keep or self.drop)}"

@@ -127,7 +127,8 @@ def _gate(version: Version, objection: str | None, override: str | None) -> str 
     """The objection that was overridden, if there was one."""
     if objection and not override:
         raise Refused(
-            f"{version} cannot go live: {objection}. Get a pass from `clinigate validate FILE --model {version}`, "
+            f"{version} cannot go live: {objection}. "
+            f"Get a pass from `clinigate validate FILE --model {version}`, "
             "or take responsibility with --override REASON."
         )
     return objection
@@ -143,7 +144,7 @@ def _enact(connection: Connection, version: Version, stage: Stage, **pinned: Any
     insert = promotions.insert().values(
         model=version.model, version=version.version, at=datetime.now(UTC), stage=stage, **pinned
     )
-    promotion = Promotion(*connection.execute(insert.returning(promotions)).one())
+    promotion = Promotion(**connection.execute(insert.returning(promotions)).mappings().one())
     if stage == "live":
         was_live = versions.update().where(versions.c.model == version.model, versions.c.stage == "live")
         connection.execute(was_live.values(stage="retired", promotion_id=None))

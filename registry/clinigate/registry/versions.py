@@ -115,6 +115,10 @@ class Registry:
     def folder(self, version: Version) -> Path:
         return self._root / version.model / f"{version.version}-{version.sha256[:12]}"
 
+    def manifest(self, version: Version) -> Manifest:
+        """Checked against its hash, but without loading the graph."""
+        return bundles.read_folder(self.folder(version), version.sha256).manifest()
+
     def bundle(self, version: Version) -> Bundle:
         self.load(version)
         return bundles.read_folder(self.folder(version), version.sha256)
@@ -131,7 +135,7 @@ class Registry:
             ) from None
 
     def fitted_patients(self, manifest: Manifest) -> frozenset[str]:
-        """Ids, as `fold_patient` gives them, of those it was fitted on here. Empty if it was fitted elsewhere."""
+        """Ids, as `fold_patient` gives them, of those it was fitted on at this site, if any."""
         fitted = tables.fitted_patients.c
         with self.store.connect() as connection:
             query = select(fitted.patient_id).where(fitted.cohort_sha256.in_(manifest.fitted_on))

@@ -51,7 +51,7 @@ class Store:
                 yield connection
         except DBAPIError as error:
             raise StoreUnavailable(
-                f"Cannot use {self.path}: {error.orig}. Check the disk's free space and the file's permissions."
+                f"Cannot use {self.path}: {error.orig}. Check free disk space and the file's permissions."
             ) from None
 
     @contextmanager

@@ -1,0 +1,49 @@
+"""Warnings that come from what a version was built and validated for, rather than from one input."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from clinigate.contracts.eligibility import Eligibility
+from clinigate.contracts.manifest import SIMULATED_WARNING, Manifest
+from clinigate.contracts.spelling import fold
+
+
+class Scope:
+    def __init__(self, manifest: Manifest, rules: Sequence[Eligibility]) -> None:
+        self._always = [SIMULATED_WARNING] if manifest.simulated else []
+        self._inputs = manifest.inputs
+        positions = {fold(spec.name): position for position, spec in enumerate(manifest.inputs)}
+        self._rules = [(rule, positions.get(fold(rule.column))) for rule in rules]
+
+    def warnings(self, row: Sequence[float], attributes: Mapping[str, Any] | None) -> list[str]:
+        if not self._rules:
+            return self._always
+        named = {fold(name): value for name, value in (attributes or {}).items()}
+        warnings = list(self._always)
+        for rule, position in self._rules:
+            value = named.get(fold(rule.column)) if position is None else self._decode(rule, row, position)
+            admitted = _admits(rule, value)
+            if admitted is None:
+                warnings.append(rule.unchecked_warning)
+            elif not admitted:
+                warnings.append(rule.outside_warning)
+        return warnings
+
+    def _decode(self, rule: Eligibility, row: Sequence[float], position: int) -> float | str | None:
+        encoded, labels = row[position], self._inputs[position].labels
+        if math.isnan(encoded):
+            return None
+        return labels[int(encoded)] if labels and not rule.numeric else encoded
+
+
+def _admits(rule: Eligibility, value: Any) -> bool | None:
+    """None where the value cannot tell."""
+    if value is None or value == "":
+        return None
+    if not rule.numeric:
+        return rule.admits_label(f"{value:g}" if isinstance(value, float) else str(value))
+    try:
+        return bool(rule.admits_number(float(value)))
+    except (ValueError, OverflowError):
+        return None

@@ -1,0 +1,106 @@
+"""Scores and logs, together, whatever arrived while the last batch ran. No request waits on a timer."""
+
+import asyncio
+import time
+from collections import defaultdict
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
+
+from pydantic_core import to_json
+
+from clinigate.api.deployments import Deployment
+from clinigate.api.metrics import Metrics
+from clinigate.api.problems import Problem, as_problem, logger
+from clinigate.api.scoring import Accepted, score
+from clinigate.contracts.errors import StoreUnavailable
+from clinigate.store import predictions
+from clinigate.store.database import Store
+from clinigate.store.predictions import Answer, Entry, Retry
+
+LARGEST_BATCH = 256
+UNREADY_SECONDS = 5
+
+
+class Unscored(NamedTuple):
+    deployment: Deployment
+    accepted: Accepted
+    retry: Retry | None
+
+
+Job = Unscored | Entry
+Result = bytes | Answer | Problem
+"""The body to send, or what was answered before under the same idempotency key, or why there is neither."""
+
+
+class Batcher:
+    def __init__(self, store: Store, metrics: Metrics) -> None:
+        self._store = store
+        self._metrics = metrics
+        self._waiting: list[tuple[Job, asyncio.Future[Result]]] = []
+        self._arrived = asyncio.Event()
+        self._failed_at = -float("inf")
+
+    @property
+    def failing(self) -> bool:
+        # This expires, since a server that is sent no requests could never show that it had recovered.
+        return time.monotonic() - self._failed_at < UNREADY_SECONDS
+
+    def submit(self, job: Job) -> asyncio.Future[Result]:
+        """Resolves once the prediction is on disk."""
+        future: asyncio.Future[Result] = asyncio.get_running_loop().create_future()
+        self._waiting.append((job, future))
+        self._arrived.set()
+        return future
+
+    async def run(self) -> None:
+        loop = asyncio.get_running_loop()
+        with ThreadPoolExecutor(1, "log-writer") as writer:
+            while True:
+                await self._arrived.wait()
+                batch, self._waiting = self._waiting[:LARGEST_BATCH], self._waiting[LARGEST_BATCH:]
+                if not self._waiting:
+                    self._arrived.clear()
+                results: Sequence[Result]
+                try:
+                    results = await loop.run_in_executor(writer, self._process, [job for job, _ in batch])
+                except Exception as error:  # noqa: BLE001  (every caller must get an answer)
+                    results = [as_problem(error)] * len(batch)
+                for (_, future), result in zip(batch, results, strict=True):
+                    if not future.cancelled():
+                        future.set_result(result)
+
+    def _process(self, jobs: list[Job]) -> list[Result]:
+        results: dict[int, Result] = {}
+        entries: dict[int, Entry] = {}
+        unscored: dict[Deployment, dict[int, Unscored]] = defaultdict(dict)
+        for place, job in enumerate(jobs):
+            if isinstance(job, Entry):
+                entries[place] = job
+            else:
+                unscored[job.deployment][place] = job
+        for deployment, group in unscored.items():
+            scores = score(deployment, [job.accepted for job in group.values()])
+            for (place, job), scored in zip(group.items(), scores, strict=True):
+                if isinstance(scored, Problem):
+                    results[place] = scored
+                else:
+                    entries[place] = Entry(scored.rows, to_json(scored.answer), job.retry)
+        for (place, entry), earlier in zip(entries.items(), self._log(list(entries.values())), strict=True):
+            results[place] = earlier or entry.body
+        return [results[place] for place in range(len(jobs))]
+
+    def _log(self, entries: list[Entry]) -> list[Answer | None]:
+        try:
+            earlier = predictions.append(self._store, entries)
+        except StoreUnavailable as error:
+            if not self.failing:
+                logger.error("Answering 503: %s", error)
+            self._failed_at = time.monotonic()
+            self._metrics.log_failures.inc()
+            raise
+        self._failed_at = -float("inf")
+        self._metrics.count_logged(
+            row for entry, seen in zip(entries, earlier, strict=True) if not seen for row in entry.rows
+        )
+        return earlier

@@ -1,0 +1,92 @@
+"""The bodies of /predict and /predict/batch, apart from the inputs, which each model checks."""
+
+from datetime import datetime
+from typing import Annotated, Any, TypeVar
+
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    StrictInt,
+    StringConstraints,
+    ValidationError,
+)
+from pydantic_core import from_json
+
+from clinigate.api.problems import Problem
+from clinigate.inference.records import MOST_UNKNOWN_NAMED, BadRecord, Fault
+
+MOST_RECORDS = 10_000
+MOST_ATTRIBUTES = 32
+
+Text = Annotated[str, StringConstraints(max_length=128, pattern=r"^[^\x00-\x1f]*$")]
+
+
+def _iso_time(given: Any) -> Any:
+    """Pydantic alone would read 20250131 as seconds since 1970."""
+    if given is None:
+        return None
+    try:
+        return datetime.fromisoformat(given).astimezone()
+    except (TypeError, ValueError, OverflowError, OSError):
+        raise ValueError("must be an ISO 8601 time, such as 2025-01-31T23:30:00-05:00") from None
+
+
+class Body(BaseModel):
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+
+
+class Record(Body):
+    inputs: dict[str, Any]
+    patient_id: Text | StrictInt | None = Field(None, description="Logged, and never scored.")
+    encounter_id: Text | StrictInt | None = Field(None, description="Logged, to join the outcome later.")
+    as_of: Annotated[datetime | None, BeforeValidator(_iso_time)] = Field(
+        None, description="The moment that the inputs describe. Without an offset, in the server's time zone."
+    )
+    attributes: dict[Text, Text | bool | int | float | None] | None = Field(
+        None,
+        max_length=MOST_ATTRIBUTES,
+        description="Such as sex or ward: logged for subgroups, never scored.",
+    )
+
+
+class Single(Record):
+    model: Text
+
+
+class Batch(Body):
+    model: Text
+    records: list[Any]
+
+
+Shape = TypeVar("Shape", bound=Body)
+_REMEDIES = {
+    "extra_forbidden": "not a field of this request; a model's inputs go inside `inputs`",
+    "missing": "required",
+    "model_type": "must be a JSON object",
+    "dict_type": "must be a JSON object",
+    "string_pattern_mismatch": "must not hold control characters",
+}
+
+
+def decode(body: bytes) -> Any:
+    try:
+        # NaN is not JSON, but clients send it, and they should hear which field held it.
+        return from_json(body.removeprefix(b"\xef\xbb\xbf"), allow_inf_nan=True)
+    except ValueError as error:
+        raise Problem(400, f"The body must be JSON in UTF-8: {error}.") from None
+
+
+def check(shape: type[Shape], fields: Any) -> Shape:
+    try:
+        checked: Shape = shape.__pydantic_validator__.validate_python(fields)
+    except ValidationError as error:
+        faults: dict[str, str] = {}
+        for fault in error.errors(include_input=False, include_url=False)[:MOST_UNKNOWN_NAMED]:
+            # Past the field's own name, a location names the members of a union.
+            path = fault["loc"][: 2 if fault["loc"][:1] == ("attributes",) else 1]
+            detail = _REMEDIES.get(fault["type"], fault["msg"].removeprefix("Value error, "))
+            faults.setdefault(".".join(map(str, path))[:128] or "body", detail)
+        raise BadRecord([Fault(*fault) for fault in faults.items()]) from None
+    return checked

@@ -1,0 +1,102 @@
+"""The versions in service, kept in step with the registry."""
+
+from collections import defaultdict
+from contextlib import suppress
+from dataclasses import dataclass
+
+from clinigate.api.problems import Problem, logger
+from clinigate.contracts.eligibility import Eligibility
+from clinigate.contracts.errors import BadInput, Damaged
+from clinigate.inference.model import Model
+from clinigate.inference.records import Fault
+from clinigate.inference.runtime import Device
+from clinigate.inference.scope import Scope
+from clinigate.registry import Registry, Version
+from clinigate.registry.promotion import Promotion, in_service
+
+
+@dataclass(frozen=True)
+class Served:
+    model: Model
+    promotion: Promotion
+    scope: Scope
+
+
+@dataclass(frozen=True, eq=False)
+class Deployment:
+    name: str
+    primary: Served
+    """Decides whether a request is valid: the live version or, in a silent run, the oldest shadow."""
+    shadows: tuple[Served, ...]
+    retired_inputs: frozenset[str]
+    """Inputs that only retired versions take. Callers may still send them, so a rollback fails no request."""
+    known_inputs: frozenset[str]
+
+    @property
+    def live(self) -> bool:
+        return self.primary.promotion.stage == "live"
+
+
+class Deployments:
+    def __init__(self, registry: Registry, device: Device) -> None:
+        self._registry = registry
+        self._device = device
+        self._decisions: list[tuple[Version, Promotion]] = []
+        self._models: dict[str, Model] = {}
+        self.by_name: dict[str, Deployment] = {}
+        self.damaged: frozenset[Version] = frozenset()
+
+    def find(self, name: str) -> Deployment:
+        deployment = self.by_name.get(name)
+        if deployment:
+            return deployment
+        if any(version.model == name for version in self.damaged):
+            raise Problem(503, f"{name} was refused at load. The server's process log says why.")
+        detail = f"no live or shadow model has this name; in service: {', '.join(self.by_name) or 'none'}"
+        raise Problem(404, f"model: {detail}", [Fault("model", detail)])
+
+    def refresh(self) -> None:
+        """Load what was promoted, then switch in one step. Requests under way keep their version."""
+        decisions = in_service(self._registry)
+        if decisions == self._decisions and not self.damaged:
+            return
+        models = {version.sha256: model for version, _ in decisions if (model := self._load(version))}
+        by_model = defaultdict(list)
+        for version, promotion in sorted(decisions, key=lambda decision: decision[0].stage != "live"):
+            by_model[version.model].append((promotion, models.get(version.sha256)))
+        by_name = {}
+        for name, members in sorted(by_model.items()):
+            served = [_serve(model, promotion) for promotion, model in members if model]
+            # Neither a shadow nor the version before may stand in for a live one that will not load.
+            if served and (members[0][1] or members[0][0].stage == "shadow"):
+                by_name[name] = self._deployment(name, served)
+        self.damaged = frozenset(version for version, _ in decisions if version.sha256 not in models)
+        self.by_name, self._models = by_name, models
+        if decisions != self._decisions:
+            logger.info(
+                "In service: %s",
+                ", ".join(f"{version} ({version.stage})" for version, _ in decisions) or "none",
+            )
+        self._decisions = decisions
+
+    def _load(self, version: Version) -> Model | None:
+        try:
+            return self._models.get(version.sha256) or self._registry.load(version, self._device)
+        except (Damaged, BadInput) as error:
+            if version not in self.damaged:
+                logger.error("%s", error)
+            return None
+
+    def _deployment(self, name: str, served: list[Served]) -> Deployment:
+        current = frozenset().union(*(member.model.encoder.names for member in served))
+        known = set(current)
+        for version in self._registry.versions(name):
+            if version.stage != "registered":
+                with suppress(Damaged):
+                    known.update(spec.name for spec in self._registry.manifest(version).inputs)
+        return Deployment(name, served[0], tuple(served[1:]), frozenset(known - current), frozenset(known))
+
+
+def _serve(model: Model, promotion: Promotion) -> Served:
+    rules = [Eligibility.model_validate(rule) for rule in promotion.eligibility]
+    return Served(model, promotion, Scope(model.manifest, rules))

@@ -1,0 +1,74 @@
+"""Prometheus metrics. Every label is ours or a model's name: nothing that a caller sends becomes one."""
+
+import collections
+import os
+from collections.abc import Iterable, Iterator
+from functools import cache
+
+from prometheus_client import CollectorRegistry, Counter, Histogram, generate_latest, multiprocess
+from prometheus_client.core import GaugeMetricFamily
+
+from clinigate.api.deployments import Deployments
+from clinigate.store.predictions import Logged
+
+SHARED_FOLDER = "PROMETHEUS_MULTIPROC_DIR"
+SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5)
+
+
+class Metrics:
+    def __init__(self, deployments: Deployments) -> None:
+        self._deployments = deployments
+        self._registry = CollectorRegistry()
+        self._registry.register(self)
+        # With several workers each writes to a shared folder, and a scrape of any one sums them all.
+        own = None if SHARED_FOLDER in os.environ else self._registry
+        if own is None:
+            multiprocess.MultiProcessCollector(self._registry)  # type: ignore[no-untyped-call]
+
+        def counter(name: str, meaning: str, *labels: str) -> Counter:
+            return Counter(f"clinigate_{name}", meaning, labels, registry=own)
+
+        seconds = Histogram(
+            "clinigate_request_seconds",
+            "Time to answer a scoring request.",
+            ["route", "status"],
+            buckets=SECONDS,
+            registry=own,
+        )
+        self.request_seconds = cache(seconds.labels)
+        self._predictions = cache(counter("predictions", "Risks logged.", "model", "version", "stage").labels)
+        self._flagged = cache(
+            counter("flagged", "Live risks at or over the threshold.", "model", "version").labels
+        )
+        self._unscored = cache(
+            counter("shadow_failures", "Records a shadow could not score.", "model", "version").labels
+        )
+        self.refused = cache(counter("refused_records", "Records refused for their inputs.", "model").labels)
+        self.log_failures = counter("log_failures", "Failed writes to the prediction log.")
+
+    def count_logged(self, rows: Iterable[Logged]) -> None:
+        kinds = collections.Counter(
+            (row.model, row.version, row.stage, row.flagged, row.risk is None) for row in rows
+        )
+        for (model, version, stage, flagged, failed), count in kinds.items():
+            (self._unscored(model, version) if failed else self._predictions(model, version, stage)).inc(
+                count
+            )
+            if flagged and stage == "live":
+                self._flagged(model, version).inc(count)
+
+    def collect(self) -> Iterator[GaugeMetricFamily]:
+        loaded = GaugeMetricFamily(
+            "clinigate_version_loaded",
+            "1 if in service, 0 if refused at load.",
+            labels=["model", "version", "stage"],
+        )
+        for deployment in self._deployments.by_name.values():
+            for served in (deployment.primary, *deployment.shadows):
+                loaded.add_metric([deployment.name, str(served.promotion.version), served.promotion.stage], 1)
+        for version in self._deployments.damaged:
+            loaded.add_metric([version.model, str(version.version), version.stage], 0)
+        yield loaded
+
+    def exposition(self) -> bytes:
+        return generate_latest(self._registry)

@@ -1,0 +1,81 @@
+"""The scoring routes, as bare ASGI: an ordinary Litestar handler would halve their rate."""
+
+import time
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from litestar import asgi
+from litestar.handlers import ASGIRouteHandler
+from litestar.types import Receive, Scope, Send
+from pydantic_core import to_json
+
+from clinigate.api.access import MAY_PREDICT
+from clinigate.api.predictor import Predictor
+from clinigate.api.problems import MEDIA_TYPE, Problem, as_problem
+from clinigate.api.service import Service
+from clinigate.store.keys import Key
+from clinigate.store.predictions import Answer
+
+LARGEST_BODY_MB = {"/predict": 1, "/predict/batch": 16}
+_NO_STORE = (b"cache-control", b"no-store")
+_ANSWER = ((b"content-type", b"application/json"), _NO_STORE)
+_REPLAY = (*_ANSWER, (b"idempotent-replayed", b"true"))
+_PROBLEM = ((b"content-type", MEDIA_TYPE.encode()), _NO_STORE)
+
+Respond = Callable[[bytes, Key, str | None], Awaitable[bytes | Answer]]
+
+
+def predict_routes(service: Service) -> list[ASGIRouteHandler]:
+    predictor = Predictor(service)
+    return [_route("/predict", predictor.one, service), _route("/predict/batch", predictor.many, service)]
+
+
+def _route(path: str, respond: Respond, service: Service) -> ASGIRouteHandler:
+    megabytes = LARGEST_BODY_MB[path]
+
+    @asgi(path, name=path, copy_scope=False)
+    async def handle(scope: Scope, receive: Receive, send: Send) -> None:
+        started = time.perf_counter()
+        status = 200
+        reply: tuple[tuple[bytes, bytes], ...]
+        try:
+            if scope.get("method") != "POST":
+                raise Problem(
+                    405, f"{path} takes POST. There is an example at /docs.", headers={"allow": "POST"}
+                )
+            headers = dict(scope["headers"])
+            caller = await service.access.caller(headers.get(b"authorization", b""), MAY_PREDICT)
+            request = await _body(receive, int(headers.get(b"content-length", 0)), megabytes)
+            key = headers.get(b"idempotency-key")
+            result = await respond(request, caller, None if key is None else key.decode("latin-1"))
+            body, reply = (result.body, _REPLAY) if isinstance(result, Answer) else (result, _ANSWER)
+        except Exception as error:  # noqa: BLE001  (every failure is answered as a problem document)
+            problem = as_problem(error)
+            status, body = problem.status, to_json(problem.document())
+            reply = (*_PROBLEM, *((name.encode(), value.encode()) for name, value in problem.headers.items()))
+        service.metrics.request_seconds(path, status).observe(time.perf_counter() - started)
+        await send(
+            {
+                "type": "http.response.start",
+                "status": status,
+                "headers": (*reply, (b"content-length", b"%d" % len(body))),
+            }
+        )
+        await send({"type": "http.response.body", "body": body, "more_body": False})
+
+    return handle
+
+
+async def _body(receive: Receive, declared: int, megabytes: int) -> bytes:
+    parts, size = [], 0
+    while max(declared, size) <= megabytes << 20:
+        message: Any = await receive()
+        if message["type"] != "http.request":
+            raise Problem(400, "The connection closed before the body ended.")
+        parts.append(message.get("body", b""))
+        size += len(parts[-1])
+        if not message.get("more_body") and size <= megabytes << 20:
+            return b"".join(parts)
+    raise Problem(
+        413, f"The body is over this route's limit of {megabytes} MB. Send fewer records at a time."
+    )

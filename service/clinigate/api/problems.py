@@ -1,0 +1,57 @@
+"""Errors as RFC 9457 problem documents."""
+
+import logging
+import traceback
+from collections.abc import Mapping, Sequence
+from http import HTTPStatus
+from typing import Any
+
+from litestar.exceptions import HTTPException
+
+from clinigate.contracts.errors import StoreUnavailable
+from clinigate.inference.records import BadRecord, Fault
+
+MEDIA_TYPE = "application/problem+json"
+_HEADERS = {401: {"www-authenticate": "Bearer"}, 503: {"retry-after": "1"}}
+
+logger = logging.getLogger("clinigate")
+
+
+class Problem(Exception):
+    def __init__(
+        self, status: int, detail: str, faults: Sequence[Fault] = (), headers: Mapping[str, str] | None = None
+    ) -> None:
+        super().__init__(detail)
+        self.status = status
+        self.faults = faults
+        self.headers = dict(headers or _HEADERS.get(status, {}))
+
+    def document(self) -> dict[str, Any]:
+        return {
+            "type": "about:blank",
+            "title": HTTPStatus(self.status).phrase,
+            "status": self.status,
+            "detail": str(self),
+            "errors": [fault._asdict() for fault in self.faults],
+        }
+
+
+def as_problem(error: Exception) -> Problem:
+    """The one translation from errors to HTTP."""
+    if isinstance(error, Problem):
+        return error
+    if isinstance(error, BadRecord):
+        return Problem(422, str(error), error.faults)
+    if isinstance(error, StoreUnavailable):
+        return Problem(503, "The prediction log is unavailable, and no risk is given unlogged. Try again.")
+    if isinstance(error, HTTPException):
+        return Problem(
+            error.status_code, f"{error.detail}. The routes are listed at /docs.", headers=error.headers
+        )
+    log_without_values(error)
+    return Problem(500, "The server failed on this request. Its process log says where.")
+
+
+def log_without_values(error: Exception) -> None:
+    """An unforeseen error's message may quote a patient's data, so only its type and place are logged."""
+    logger.error("%s at:\n%s", type(error).__name__, "".join(traceback.format_tb(error.__traceback__)))

@@ -1,0 +1,81 @@
+"""Every route but the two that score."""
+
+import asyncio
+from typing import Any
+
+from litestar import Controller, Request, Response, get
+from litestar.datastructures import CacheControlHeader
+from litestar.response import Redirect
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
+
+from clinigate.api import openapi, reference_page
+from clinigate.api.access import MAY_READ_LOG
+from clinigate.api.problems import Problem
+from clinigate.api.responses import Health, LoggedPrediction, ServedModel, ServedModels, ShadowScore
+from clinigate.api.scoring import SILENT_WARNING
+from clinigate.api.service import Service
+from clinigate.store.keys import Key
+from clinigate.store.predictions import read_prediction
+
+AnyRequest = Request[Any, Any, Any]
+
+
+async def _caller(request: AnyRequest, service: Service) -> Key:
+    return await service.access.caller(request.headers.get("authorization", "").encode("latin-1"))
+
+
+class WithKey(Controller):
+    cache_control = CacheControlHeader(no_store=True)
+
+    @get("/models")
+    async def models(self, request: AnyRequest, service: Service) -> ServedModels:
+        await _caller(request, service)
+        await service.refresh_deployments()
+        return ServedModels(models=[ServedModel.of(found) for found in service.deployments.by_name.values()])
+
+    @get("/predictions/{prediction_id:str}")
+    async def prediction(self, request: AnyRequest, service: Service, prediction_id: str) -> LoggedPrediction:
+        caller = await _caller(request, service)
+        rows = await asyncio.to_thread(read_prediction, service.store, prediction_id)
+        reads_all = caller.role in MAY_READ_LOG
+        if not rows or not (reads_all or rows[0]["key_id"] == caller.id):
+            raise Problem(404, "No prediction that this key may read has that id.")
+        answered = next((row for row in rows if row["stage"] == "live"), rows[0])
+        shown = answered | {"warnings": answered["warnings"] or []}
+        if answered["stage"] == "shadow":
+            shown |= {"risk": None, "flagged": None, "warnings": [SILENT_WARNING, *shown["warnings"]]}
+        shadows = [ShadowScore(**row) for row in rows if row["stage"] == "shadow"]
+        return LoggedPrediction(**shown, shadows=shadows if reads_all else None)
+
+    @get("/metrics")
+    async def metrics(self, request: AnyRequest, service: Service) -> Response[bytes]:
+        await _caller(request, service)
+        return Response(service.metrics.exposition(), headers={"content-type": CONTENT_TYPE_PLAIN_0_0_4})
+
+
+class Open(Controller):
+    """These tell nothing of any patient, or of how a model did here."""
+
+    @get(["/health/live", "/health"])
+    async def live(self) -> Health:
+        return Health()
+
+    @get("/health/ready")
+    async def ready(self, service: Service) -> Health:
+        if reasons := service.unready():
+            raise Problem(503, f"Not ready: {'; '.join(reasons)}.")
+        return Health()
+
+    @get("/openapi.json")
+    async def openapi_document(self, service: Service) -> dict[str, Any]:
+        return openapi.document(service.deployments.by_name.values())
+
+    @get("/docs")
+    async def docs(self, request: AnyRequest, service: Service) -> Response[str]:
+        page = reference_page.render(service.deployments.by_name.values(), str(request.base_url))
+        policy = "default-src 'none'; style-src 'unsafe-inline'"
+        return Response(page, media_type="text/html", headers={"content-security-policy": policy})
+
+    @get("/")
+    async def home(self) -> Redirect:
+        return Redirect("docs")

@@ -1,0 +1,159 @@
+"""From checked records to answers and log rows. Nothing here knows of HTTP."""
+
+import os
+import time
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from pydantic_core import to_json
+
+from clinigate.api.bodies import Record
+from clinigate.api.deployments import Deployment, Served
+from clinigate.api.problems import Problem, log_without_values
+from clinigate.inference.records import BadRecord
+from clinigate.store.predictions import Logged
+
+SILENT_WARNING = "This model is running silently: the request was logged, and no risk is given"
+NO_RISK = "the graph gave no probability for these inputs"
+
+Scores = tuple[bytes | None, float | None, bool | None]
+"""The row as the graph saw it, its risk, and whether that reaches the pinned threshold."""
+
+
+class Accepted(NamedTuple):
+    """A record that the primary version can score."""
+
+    record: Record
+    key_id: int
+    row: list[float]
+    warnings: list[str]
+
+
+class Scored(NamedTuple):
+    answer: dict[str, Any]
+    rows: list[Logged]
+
+
+def accept(deployment: Deployment, record: Record, key_id: int) -> Accepted:
+    """Raises `BadRecord`, before the record can share a batch with anyone else's."""
+    row, warnings = _encode(deployment, deployment.primary, record)
+    if deployment.retired_inputs:
+        unused = sorted(deployment.retired_inputs.intersection(record.inputs))
+        warnings += [f"{name} was ignored; only a retired version takes it" for name in unused]
+    return Accepted(record, key_id, row, warnings)
+
+
+def score(deployment: Deployment, accepted: Sequence[Accepted]) -> list[Scored | Problem]:
+    if not accepted:
+        return []
+    now = time.time()
+    results: list[Scored | Problem] = []
+    primary, live = deployment.primary, deployment.live
+    decision = primary.promotion
+    scores = _scores(primary, [item.row for item in accepted])
+    for (record, key_id, _, warnings), prediction_id, (encoded, risk, flagged) in zip(
+        accepted, _new_ids(now, len(accepted)), scores, strict=True
+    ):
+        if risk is None and live:
+            results.append(Problem(500, f"{deployment.name}@{decision.version}: {NO_RISK}."))
+            continue
+        answer = {
+            "prediction_id": prediction_id,
+            "model": deployment.name,
+            "version": decision.version,
+            "risk": risk if live else None,
+            "flagged": flagged if live else None,
+            "warnings": warnings if live else [SILENT_WARNING, *warnings],
+        }
+        logged = Logged(
+            prediction_id,
+            decision.version,
+            deployment.name,
+            decision.stage,
+            decision.id,
+            now,
+            key_id,
+            None if record.patient_id is None else str(record.patient_id),
+            None if record.encounter_id is None else str(record.encounter_id),
+            record.as_of.timestamp() if record.as_of else None,
+            _json(record.inputs),
+            _json(record.attributes) if record.attributes else None,
+            encoded,
+            risk,
+            flagged,
+            _json(warnings) if warnings else None,
+            NO_RISK if risk is None else None,
+        )
+        results.append(Scored(answer, [logged]))
+    for shadow in deployment.shadows:
+        answered = [
+            (item.record, result)
+            for item, result in zip(accepted, results, strict=True)
+            if isinstance(result, Scored)
+        ]
+        _add_shadow(deployment, shadow, answered)
+    return results
+
+
+def _add_shadow(deployment: Deployment, shadow: Served, answered: Sequence[tuple[Record, Scored]]) -> None:
+    """Add the shadow's row to each result. A failure is logged in that row, and changes no answer."""
+    decision = shadow.promotion
+
+    def add(result: Scored, scores: Scores, warnings: list[str], fault: str) -> None:
+        encoded, risk, flagged = scores
+        row = result.rows[0]._replace(
+            version=decision.version,
+            stage=decision.stage,
+            promotion_id=decision.id,
+            encoded=encoded,
+            risk=risk,
+            flagged=flagged,
+            warnings=_json(warnings) if warnings else None,
+            error=fault if risk is None else None,
+        )
+        result.rows.append(row)
+
+    pending = []
+    for record, result in answered:
+        try:
+            pending.append((result, *_encode(deployment, shadow, record)))
+        except BadRecord as error:
+            add(result, (None, None, None), [], str(error))
+    scored = _scores(shadow, [row for _, row, _ in pending])
+    for (result, _, warnings), scores in zip(pending, scored, strict=True):
+        add(result, scores, warnings, NO_RISK)
+
+
+def _encode(deployment: Deployment, served: Served, record: Record) -> tuple[list[float], list[str]]:
+    row, warnings = served.model.encoder.encode(record.inputs, deployment.known_inputs)
+    warnings += served.scope.warnings(row, record.attributes)
+    return row, warnings
+
+
+def _scores(served: Served, rows: list[list[float]]) -> list[Scores]:
+    matrix = np.array(rows, dtype="<f4")
+    try:
+        risks = served.model.risks(matrix)
+    except Exception as error:  # noqa: BLE001  (ONNX Runtime's errors share no narrower base)
+        if len(rows) > 1:  # find the row at fault, so that it fails alone
+            return [result for row in rows for result in _scores(served, [row])]
+        log_without_values(error)
+        risks = np.full(len(rows), np.nan)
+    threshold = served.promotion.threshold
+    return [
+        (row.tobytes(), None, None)
+        if risk != risk
+        else (row.tobytes(), risk, None if threshold is None else risk >= threshold)
+        for row, risk in zip(matrix, risks.tolist(), strict=True)
+    ]
+
+
+def _new_ids(now: float, count: int) -> list[str]:
+    """Time first, so that the log's index grows at its end; then 80 random bits."""
+    prefix, random = f"{int(now * 1000):012x}", os.urandom(10 * count).hex()
+    return [prefix + random[start : start + 20] for start in range(0, len(random), 20)]
+
+
+def _json(value: Any) -> str:
+    return to_json(value, inf_nan_mode="strings").decode()

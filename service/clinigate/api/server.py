@@ -1,0 +1,74 @@
+"""Listening on a port, with one worker or several."""
+
+import os
+import socket
+import tempfile
+from contextlib import suppress
+from functools import partial
+
+import uvicorn
+from uvicorn.supervisors import Multiprocess
+
+from clinigate.api.app import create_app
+from clinigate.api.metrics import SHARED_FOLDER
+from clinigate.contracts.errors import BadInput, ClinigateError
+from clinigate.contracts.settings import Settings
+from clinigate.inference.runtime import Device
+
+BACKLOG = 2048
+LOGGING = {
+    "version": 1,
+    "disable_existing_loggers": False,
+    "formatters": {"plain": {"format": "%(asctime)s %(levelname)s %(message)s"}},
+    "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "plain"}},
+    "loggers": {
+        "clinigate": {"handlers": ["stderr"], "level": "INFO"},
+        "uvicorn": {"handlers": ["stderr"], "level": "WARNING"},
+    },
+}
+
+
+def listen(host: str, port: int) -> socket.socket:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        listener = socket.create_server((host, port), family=family, backlog=BACKLOG)
+    except (OSError, OverflowError) as error:
+        raise BadInput(
+            f"Cannot listen on {host} port {port}: {error}. Choose another --port or --host."
+        ) from None
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
+
+
+def address(listener: socket.socket) -> str:
+    host, port = listener.getsockname()[:2]
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+
+
+def run(settings: Settings, listener: socket.socket, workers: int, device: Device) -> None:
+    config = uvicorn.Config(
+        partial(create_app, settings, device),
+        factory=True,
+        workers=workers,
+        lifespan="on",
+        ws="none",
+        backlog=BACKLOG,
+        log_config=LOGGING,
+        access_log=False,  # a careless client may put a patient's id in a URL
+        proxy_headers=False,
+        server_header=False,
+        timeout_graceful_shutdown=30,
+    )
+    if workers > 1:
+        with tempfile.TemporaryDirectory(prefix="metrics-", dir=settings.home) as folder:
+            os.environ[SHARED_FOLDER] = folder
+            try:
+                Multiprocess(config, sockets=[listener]).run()
+            finally:
+                del os.environ[SHARED_FOLDER]
+        return
+    server = uvicorn.Server(config)
+    with suppress(KeyboardInterrupt):
+        server.run(sockets=[listener])
+    if not server.started:
+        raise ClinigateError("The server did not start. The lines above say why.")

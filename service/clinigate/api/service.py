@@ -1,0 +1,80 @@
+"""One server process's working parts, and the loop that keeps them in step with the store."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from clinigate.api.access import Access
+from clinigate.api.batching import Batcher
+from clinigate.api.deployments import Deployment, Deployments
+from clinigate.api.metrics import Metrics
+from clinigate.api.problems import log_without_values, logger
+from clinigate.contracts.errors import StoreUnavailable
+from clinigate.contracts.settings import Settings
+from clinigate.inference.runtime import Device
+from clinigate.registry import Registry
+from clinigate.store.database import Store
+
+POLL_SECONDS = 0.5
+LOCK_WAIT_SECONDS = 3
+
+
+class Service:
+    def __init__(self, settings: Settings, device: Device) -> None:
+        self.store = Store(settings, LOCK_WAIT_SECONDS)
+        self.access = Access(self.store)
+        self.deployments = Deployments(Registry(self.store), device)
+        self.metrics = Metrics(self.deployments)
+        self.batcher = Batcher(self.store, self.metrics)
+        self._loading = asyncio.Lock()
+        self._out_of_step = False
+
+    @asynccontextmanager
+    async def running(self, _: object) -> AsyncIterator[None]:
+        await self._refresh()
+        tasks = [asyncio.create_task(self.batcher.run()), asyncio.create_task(self._follow())]
+        try:
+            yield
+        finally:
+            for task in tasks:
+                task.cancel()
+            await asyncio.gather(*tasks, return_exceptions=True)
+
+    async def deployment(self, name: str) -> Deployment:
+        if name not in self.deployments.by_name:
+            await self.refresh_deployments()  # it may have been promoted this second
+        return self.deployments.find(name)
+
+    async def refresh_deployments(self) -> None:
+        async with self._loading:
+            await asyncio.to_thread(self.deployments.refresh)
+
+    def unready(self) -> list[str]:
+        """Why this process should be sent no traffic, if there is a reason."""
+        reasons = [
+            f"{version} was refused at load"
+            for version in self.deployments.damaged
+            if version.stage == "live"
+        ]
+        if self._out_of_step:
+            reasons.append("the store cannot be read")
+        if self.batcher.failing:
+            reasons.append("the prediction log cannot be written")
+        return reasons
+
+    async def _refresh(self) -> None:
+        await self.access.refresh()
+        await self.refresh_deployments()
+
+    async def _follow(self) -> None:
+        while True:
+            await asyncio.sleep(POLL_SECONDS)
+            try:
+                await self._refresh()
+                self._out_of_step = False
+            except Exception as error:  # noqa: BLE001  (if this loop ended, a revoked key would work for ever)
+                if not self._out_of_step and isinstance(error, StoreUnavailable):
+                    logger.error("%s", error)
+                elif not self._out_of_step:
+                    log_without_values(error)
+                self._out_of_step = True

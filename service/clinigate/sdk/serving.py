@@ -1,0 +1,32 @@
+"""Running the HTTP service."""
+
+from collections.abc import Callable
+
+from clinigate.api import server
+from clinigate.contracts.errors import BadInput
+from clinigate.inference.runtime import Device, check_device
+from clinigate.registry.promotion import in_service
+from clinigate.sdk.site import Home, open_registry
+
+
+def serve(
+    host: str = "127.0.0.1",
+    port: int = 8000,
+    *,
+    workers: int = 1,
+    device: Device = "auto",
+    on_listening: Callable[[str], None] | None = None,
+    home: Home = None,
+) -> None:
+    """Serve until interrupted. Port 0 takes a free one; `on_listening` is given the address."""
+    if workers < 1:
+        raise BadInput("Give --workers 1 or more.")
+    check_device(device)
+    registry = open_registry(home)
+    if device == "cuda":
+        for version, _ in in_service(registry):
+            registry.load(version, device)
+    with server.listen(host, port) as listener:
+        if on_listening:
+            on_listening(server.address(listener))
+        server.run(registry.store.settings, listener, workers, device)

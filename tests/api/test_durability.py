@@ -1,0 +1,64 @@
+"""No answered prediction is ever missing from the log."""
+
+import sqlite3
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, suppress
+
+import httpx
+import psutil
+import pytest
+
+from tests.handmade import PATIENT, go_live
+from tests.servers import eventually, serving
+
+
+@pytest.mark.parametrize("signal", ["kill", "terminate"])
+def test_a_server_stopped_under_load_loses_no_answered_prediction(home, signal):
+    go_live()
+    answered = {}
+    with serving(home) as server, ThreadPoolExecutor(16) as pool:
+
+        def call(caller):
+            with suppress(httpx.TransportError):
+                for n in range(5000):
+                    retry = {"Idempotency-Key": f"{caller}-{n}"} if caller % 4 == 0 else None
+                    answer = server.predict(PATIENT | {"age": 18 + n % 70}, headers=retry).json()
+                    answered[answer["prediction_id"]] = answer["risk"]
+
+        callers = [pool.submit(call, caller) for caller in range(16)]
+        eventually(lambda: len(answered) > 800, seconds=60)
+        getattr(server.process, signal)()
+        assert [caller.exception() for caller in callers] == [None] * 16
+    with serving(home) as restarted:
+        assert answered.items() <= dict(restarted.logged("prediction_id, risk")).items()
+        assert restarted.predict(PATIENT).status_code == 200
+
+
+def test_a_locked_log_gives_503_and_no_risk_then_recovers(home):
+    go_live()
+    with serving(home) as server:
+        with closing(sqlite3.connect(home / "clinigate.db", isolation_level=None)) as other:
+            other.execute("BEGIN IMMEDIATE")
+            refused = server.predict(PATIENT, headers={"Idempotency-Key": "a"})
+            assert (refused.status_code, refused.headers["retry-after"]) == (503, "1")
+            assert "risk" not in refused.json()
+            assert server.http.get("/health/ready").status_code == 503
+        assert server.logged() == []
+        assert server.predict(PATIENT, headers={"Idempotency-Key": "a"}).status_code == 200
+        assert server.http.get("/health/ready").status_code == 200
+
+
+def test_a_full_disk_gives_503_and_logs_no_part_of_a_batch(home):
+    if not hasattr(psutil, "RLIMIT_FSIZE"):
+        pytest.skip("needs Linux's limit on file size")
+    go_live()
+    batch = {"model": "readmission", "records": [{"inputs": PATIENT, "patient_id": "MARKER"}] * 5000}
+    with serving(home) as server:
+        process = psutil.Process(server.process.pid)
+        process.rlimit(psutil.RLIMIT_FSIZE, (500_000, psutil.RLIM_INFINITY))
+        assert server.http.post("/predict/batch", json=batch).status_code == 503
+        assert server.logged() == []
+        assert "MARKER" not in server.output.read_text()
+        process.rlimit(psutil.RLIMIT_FSIZE, (psutil.RLIM_INFINITY, psutil.RLIM_INFINITY))
+        assert server.http.post("/predict/batch", json=batch).status_code == 200
+        assert len(server.logged()) == 5000
