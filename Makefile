@@ -1,0 +1,34 @@
+PYTHON ?= python3
+UV := $(or $(shell command -v uv),.tools/bin/uv)
+BIN := .venv/bin
+SYNC := $(UV) sync --frozen --inexact --python $(PYTHON) --no-python-downloads
+
+.PHONY: demo test test-slow lint bench install
+
+demo: | $(UV)
+	$(SYNC) --no-dev
+	$(BIN)/clinigate demo $(ARGS)
+
+test: install
+	$(BIN)/pytest $(ARGS)
+
+test-slow: install
+	PATH="$(abspath $(dir $(UV))):$$PATH" $(BIN)/pytest -m slow $(ARGS)
+
+lint: install
+	$(UV) lock --check
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: install
+	UV=$(UV) $(BIN)/python -m benchmarks $(ARGS)
+
+install: | $(UV)
+	$(SYNC)
+
+# Debian ships venv and pip as separate packages, and either one will do.
+.tools/bin/uv:
+	($(PYTHON) -m venv .tools && .tools/bin/pip install --quiet uv) \
+		|| (rm -rf .tools && $(PYTHON) -m pip install --quiet --target .tools uv)
