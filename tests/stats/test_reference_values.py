@@ -77,6 +77,8 @@ def test_closed_forms(case):
     assert (sample.n, sample.events) == (expected["n"], expected["events"])
     for name in ("auc", "model_based_concordance", "average_precision", "oe", "brier", "scaled_brier"):
         check(getattr(stats, name)(sample), expected[name])
+    check(stats.log_loss(sample), expected["log_loss"])
+    check(stats.mean_risk(sample), expected["oe"]["expected"] / expected["n"])
 
 
 def test_calibration(case):

@@ -13,6 +13,8 @@ from clinigate.stats.calibration import (
     calibration_intercept,
     calibration_slope,
     certainties,
+    log_loss,
+    mean_risk,
     oe,
     scaled_brier,
 )
@@ -69,6 +71,8 @@ __all__ = [
     "gaps",
     "histogram",
     "ks_distance",
+    "log_loss",
+    "mean_risk",
     "model_based_concordance",
     "n_for_auc",
     "n_for_net_benefit",

@@ -1,12 +1,13 @@
 """Whether risks are the right size."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
-from clinigate.stats.logistic import Fit, fit_intercept, fit_line
-from clinigate.stats.measure import Measure
+from clinigate.stats.logistic import Fit, fit_intercept, fit_line, softplus
+from clinigate.stats.measure import Measure, Scale
 from clinigate.stats.patients import ONE_PATIENT, Floats, standard_error
 from clinigate.stats.sample import Sample
 
@@ -70,15 +71,26 @@ def oe_with_influence(sample: Sample) -> tuple[Measure, Floats | None]:
 
 def brier(sample: Sample) -> Measure:
     """The mean squared difference between risk and outcome."""
+    return _mean(sample, _squared_errors, "unit")
+
+
+def log_loss(sample: Sample) -> Measure:
+    return _mean(sample, lambda rows: softplus(np.where(rows.outcomes, -rows.logits, rows.logits)), "linear")
+
+
+def mean_risk(sample: Sample) -> Measure:
+    return _mean(sample, lambda rows: rows.scores, "unit")
+
+
+def _mean(sample: Sample, of: Callable[[Sample], Floats], scale: Scale) -> Measure:
     if reason := sample.not_risks or sample.empty:
         return Measure.undefined(reason)
-    errors = _squared_errors(sample)
-    mean = float(errors.mean())
+    values = of(sample)
+    mean = float(values.mean())
     if sample.patient_count < 2:
         return Measure(mean, reason=ONE_PATIENT)
-    errors -= mean
     return Measure.of(
-        mean, standard_error(sample.by_patient(errors), sample.patient_count) / sample.n, "unit"
+        mean, standard_error(sample.by_patient(values - mean), sample.patient_count) / sample.n, scale
     )
 
 

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 GRID_STEP = 0.01
+ROUNDING = 1e-12  # a common value that was computed another way must still count as that value
 
 
 def ks_distance(values: ArrayLike, edges: Sequence[float], cumulative: Sequence[float]) -> float | None:
@@ -19,10 +20,11 @@ def ks_distance(values: ArrayLike, edges: Sequence[float], cumulative: Sequence[
     present = present[: present.searchsorted(np.nan)]
     if not len(present) or not len(edges):
         return None
-    at_edges = np.abs(present.searchsorted(edges, "right") / len(present) - cumulative)
+    slack = np.abs(edges) * ROUNDING
+    at_edges = np.abs(present.searchsorted(np.add(edges, slack), "right") / len(present) - cumulative)
     # The reference has at most one step of the grid between edges, so any more there is a real shift.
     most_below = np.append(0, cumulative[:-1]) + GRID_STEP
-    between = present.searchsorted(edges) / len(present) - most_below
+    between = present.searchsorted(np.subtract(edges, slack)) / len(present) - most_below
     return float(max(at_edges.max(), between.max()))
 
 

@@ -45,8 +45,14 @@ class Fit:
         return standard_error(self.influence(coefficient), self.sample.patient_count)
 
 
+def softplus(log_odds: Floats) -> Floats:
+    """`log(1 + exp(x))` without overflow, and several times faster than `np.logaddexp`."""
+    losses: Floats = np.log1p(np.exp(-np.abs(log_odds))) + np.maximum(log_odds, 0)
+    return losses
+
+
 def deviance(sample: Sample, log_odds: Floats) -> float:
-    return 2 * float(np.logaddexp(0, log_odds).sum() - log_odds[sample.event_places].sum())
+    return 2 * float(softplus(log_odds).sum() - log_odds[sample.event_places].sum())
 
 
 def fit_intercept(sample: Sample) -> Fit | None:
@@ -136,5 +142,5 @@ def _moments(x: Floats, risks: Floats, counts: Floats | None, free: int) -> tupl
 
 
 def _loss(x: Floats, observed: Floats, line: Floats, counts: Floats | None) -> float:
-    losses = np.logaddexp(0, line[0] + line[1] * x)
+    losses = softplus(line[0] + line[1] * x)
     return float((losses.sum() if counts is None else dot(losses, counts)) - observed @ line[: len(observed)])

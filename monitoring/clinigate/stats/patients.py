@@ -39,11 +39,14 @@ class Patients:
         return Patients(self.slots.take(rows), self.size)
 
     def packed(self) -> "Patients":
-        """Without the empty slots, so that a small part costs little."""
-        used = np.flatnonzero(self._used(slice(None)))
-        renumbered = np.empty(self.size, np.intp)
-        renumbered[used] = np.arange(len(used))
-        return Patients(renumbered.take(self.slots), len(used))
+        """With no empty slots, and in the order of the rows, so that most sums walk through memory."""
+        rows = np.arange(len(self.slots))
+        one_row = np.empty(self.size, np.intp)
+        one_row[self.slots] = rows
+        standing_in = one_row.take(self.slots)
+        chosen = np.flatnonzero(standing_in == rows)
+        rows[chosen] = np.arange(len(chosen))
+        return Patients(rows.take(standing_in), len(chosen))
 
     def count(self, rows: Flags | Indexes | slice = slice(None)) -> int:
         return int(np.count_nonzero(self._used(rows)))

@@ -52,7 +52,8 @@ class Sample:
         if not (given < np.inf if not_risks else (given >= 0) & (given <= 1)).all():
             raise ValueError("scores must be numbers, and risks must lie between 0 and 1")
         order = np.argsort(given)
-        return cls(given[order], labels.astype(bool)[order], order, who and who.take(order), not_risks)
+        who = who and who.take(order).packed()
+        return cls(given[order], labels.astype(bool)[order], order, who, not_risks)
 
     def subset(self, members: ArrayLike) -> "Sample":
         """`members` is a boolean mask over the arrays given to `Sample.of`, in their order."""

@@ -40,39 +40,48 @@ class _Points(NamedTuple):
     events: Floats
 
 
+class _Window(NamedTuple):
+    """The rows near a knot, the points that stand for them, and what one outcome at each adds to the fit."""
+
+    rows: slice
+    points: _Points
+    weights: Floats
+
+
 def calibration_curve(sample: Sample) -> CalibrationCurve:
     if reason := sample.not_risks or sample.no_overlap(sample.scores):
         undefined = Measure.undefined(reason)
         return CalibrationCurve(undefined, undefined, undefined, undefined)
-    risks, points = sample.scores, _points(sample)
-    knots = _knots(risks)
-    weights = [_weights(risks, knot, points.risks, points.rows) for knot in knots]
-    observed = np.array([dot(weight, points.events) for weight in weights])
-    smoothed = np.interp(risks, knots, observed)
-    distances = np.abs(smoothed - risks)
+    knots, merged = _knots(sample.scores), _merged(sample) if sample.n > EXACT_ROWS else None
+    windows = [_window(sample, merged, knot) for knot in knots]
+    observed = np.array([dot(window.weights, window.points.events) for window in windows])
+    smoothed = np.interp(sample.scores, knots, observed)
+    distances = np.abs(smoothed - sample.scores)
     summaries = distances.mean(), *np.quantile(distances, [0.5, 0.9, 1], overwrite_input=True)
     ici, e50, e90, emax = (Measure(float(summary)) for summary in summaries)
     lines = [knots, observed]
     if not sample.too_few_patients:
-        # Where the line leaves [0, 1] it would claim that outcomes cannot vary.
-        chances = np.interp(points.risks, knots, observed).clip(1 / sample.n, 1 - 1 / sample.n)
-        variances = np.array([dot(weight**2, points.rows * chances * (1 - chances)) for weight in weights])
+        variances = np.empty(len(knots))
+        for place, (_, points, weights) in enumerate(windows):
+            # Where the line leaves [0, 1] it would claim that outcomes cannot vary.
+            chances = np.interp(points.risks, knots, observed).clip(1 / sample.n, 1 - 1 / sample.n)
+            variances[place] = dot(weights**2, points.rows * chances * (1 - chances))
         if sample.patients and sample.patient_count < sample.n:
-            variances *= _design_effects(sample, sample.patients, smoothed, knots, points, weights)
+            variances *= _design_effects(sample, sample.patients, smoothed, knots, windows)
         lines += [(observed + side * Z * np.sqrt(variances)).clip(0, 1) for side in (-1, 1)]
     return CalibrationCurve(ici, e50, e90, emax, *(tuple(line.tolist()) for line in lines))
 
 
-def _points(sample: Sample) -> _Points:
-    """In a large sample, each class's narrow runs of risk stand at their means, which cancels the error of
-    merging them to first order."""
-    if sample.n <= EXACT_ROWS:
-        return _Points(sample.scores, np.ones(sample.n), sample.outcomes.astype(np.float64))
+def _merged(sample: Sample) -> _Points:
+    """Each class's narrow runs of risk, at their means, which cancels the error of merging to first order."""
     parts = []
     for outcome in (False, True):
         risks = sample.scores[sample.outcomes == outcome]
+        marks = risks[:: len(risks) // RUNS + 1]
         by_width = risks.searchsorted(np.linspace(risks[0], risks[-1], RUNS))
-        starts = np.union1d(by_width, np.arange(0, len(risks), len(risks) // RUNS + 1))
+        # A common value gets a run of its own.
+        by_count = np.append(risks.searchsorted(marks), risks.searchsorted(marks, "right"))
+        starts = np.union1d(by_width, by_count[by_count < len(risks)])
         rows = np.diff(starts, append=len(risks))
         # A mean of equal values must equal them exactly, to fall in a window of zero width.
         means = (np.add.reduceat(risks, starts) / rows).clip(risks[starts], risks[starts + rows - 1])
@@ -91,44 +100,49 @@ def _knots(risks: Floats) -> Floats:
     return np.array(knots)
 
 
-def _weights(risks: Floats, knot: float, at: Floats, rows: Floats) -> Floats:
-    """What the outcome of one row at each of `at` adds to the curve at this knot."""
-    span = max(2, 2 * len(risks) // 3)
-    left = bisect_left(
-        range(len(risks) - span), True, key=lambda i: knot - risks[i] <= risks[i + span] - knot
-    )
+def _window(sample: Sample, merged: _Points | None, knot: float) -> _Window:
+    risks, span = sample.scores, max(2, 2 * sample.n // 3)
+    left = bisect_left(range(sample.n - span), True, key=lambda i: knot - risks[i] <= risks[i + span] - knot)
     radius = max(knot - risks[left], risks[left + span - 1] - knot)
-    distances = np.abs(at - knot)
-    weights: Floats = (distances <= 0.001 * radius).astype(np.float64)
-    tapered = (distances > 0.001 * radius) & (distances <= 0.999 * radius)
-    near = distances[tapered] / radius
-    near = 1 - near * near * near
-    weights[tapered] = near * near * near
-    weights /= dot(weights, rows)
-    centre = dot(weights * rows, at)
-    spread = dot(weights * rows, (at - centre) ** 2)
+
+    def within(rising: Floats) -> slice:
+        reach = 0.999 * radius
+        return slice(rising.searchsorted(knot - reach), rising.searchsorted(knot + reach, "right"))
+
+    rows = within(risks)
+    if merged and len(risks[rows]) > EXACT_ROWS:
+        points = _Points(*(column[within(merged.risks)] for column in merged))
+    else:
+        points = _Points(risks[rows], np.ones_like(risks[rows]), sample.outcomes[rows].astype(np.float64))
+    return _Window(rows, points, _weights(points, knot, radius, risks[-1] - risks[0]))
+
+
+def _weights(points: _Points, knot: float, radius: float, risk_range: float) -> Floats:
+    distances = np.abs(points.risks - knot) / (radius or 1)
+    distances[distances <= 0.001] = 0
+    closeness = 1 - distances * distances * distances
+    weights: Floats = closeness * closeness * closeness
+    weights /= dot(weights, points.rows)
+    centre = dot(weights * points.rows, points.risks)
+    spread = dot(weights * points.rows, (points.risks - centre) ** 2)
     # Where the window's risks barely differ, R takes their weighted mean in place of a line.
-    if spread**0.5 > 0.001 * (risks[-1] - risks[0]):
-        weights *= 1 + (knot - centre) / spread * (at - centre)
+    if spread**0.5 > 0.001 * risk_range:
+        weights *= 1 + (knot - centre) / spread * (points.risks - centre)
     return weights
 
 
 def _design_effects(
-    sample: Sample,
-    patients: Patients,
-    smoothed: Floats,
-    knots: Floats,
-    points: _Points,
-    weights: list[Floats],
+    sample: Sample, patients: Patients, smoothed: Floats, knots: Floats, windows: list[_Window]
 ) -> Floats:
     """How much repeat patients inflate the curve's variance: found at a few knots, and interpolated."""
     residuals = sample.outcomes - smoothed
     quantiles = sample.scores[(np.array(DESIGN_EFFECT_QUANTILES) * (sample.n - 1)).astype(np.intp)]
     chosen = np.unique(knots.searchsorted(quantiles))
-    rows_a_point = np.diff(sample.scores.searchsorted(points.risks[1:]), prepend=0, append=sample.n)
     effects = []
-    for knot in chosen:
-        shares = np.repeat(weights[knot], rows_a_point) * residuals
-        totals, independent = patients.sums(shares), dot(shares, shares)
+    for rows, points, weights in (windows[knot] for knot in chosen):
+        risks = sample.scores[rows]
+        rows_a_point = np.diff(risks.searchsorted(points.risks[1:]), prepend=0, append=len(risks))
+        shares = np.repeat(weights, rows_a_point) * residuals[rows]
+        totals, independent = patients.sums(shares, rows), dot(shares, shares)
         effects.append(max(dot(totals, totals) / independent, 1) if independent else 1)
     return np.interp(knots, knots[chosen], effects)
