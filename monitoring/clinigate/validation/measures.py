@@ -80,7 +80,6 @@ class Overall(Performance):
     events: int
     mean_risk: Measure
     scaled_brier: Measure
-    log_loss: Measure
     average_precision: Measure
     ici: Measure
     """The mean distance between the smoothed calibration curve and the risks."""
@@ -93,7 +92,8 @@ class Gaps(Part):
     """A subgroup less all other patients. The three rates are at the chosen threshold."""
 
     auc: Measure
-    calibration_intercept: Measure
+    oe_ratio: Measure
+    """A ratio, not a difference: the subgroup's O:E over the others', so 1 is no gap."""
     sensitivity: Measure
     false_positive_rate: Measure
     flag_rate: Measure

@@ -1,16 +1,17 @@
 """A registered model's risks for a cohort, on the rows that can fairly judge it."""
 
 import hashlib
-from collections.abc import Set
+from collections.abc import Sequence, Set
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
 
-from clinigate.cohorts import Cohort, Data, Kind, Reason, read_for_model
-from clinigate.contracts.errors import Refused
+from clinigate.cohorts import Cohort, Data, Kind, Reason, find_column, read_for_model
+from clinigate.contracts.errors import BadInput, Refused
 from clinigate.contracts.plan import Plan
+from clinigate.validation.planning import distinct
 
 if TYPE_CHECKING:
     from clinigate.inference.model import Model
@@ -20,14 +21,20 @@ SUPERSEDED = Reason(Kind.INELIGIBLE, "another row of the same encounter counts")
 OTHER_PATIENTS = "Use patients that it has not seen, such as a later extract."
 
 
-def score_cohort(source: Data, plan: Plan, model: "Model", fitted: Set[str]) -> Cohort:
+def score_cohort(
+    source: Data, plan: Plan, model: "Model", fitted: Set[str], subgroups: Sequence[str] = ()
+) -> Cohort:
     """Every row, with its risk in `score` and the rows that do not count marked as left out.
 
-    `fitted` is the registry's `fitted_patients`. Where an encounter's highest risk counts and some encounter
-    has several, `scale` is "points": the highest of several risks is not itself a risk.
+    `fitted` is the registry's `fitted_patients`, and `subgroups` add to the manifest's. Where an encounter's
+    highest risk counts and some encounter has several, `scale` is "points": a highest risk is not a risk.
     """
     manifest = model.manifest
-    cohort = read_for_model(source, plan, manifest)
+    wanted = manifest.model_copy(update={"subgroups": distinct([*manifest.subgroups, *subgroups])})
+    cohort = read_for_model(source, plan, wanted)
+    for name in subgroups:
+        if find_column(name, cohort.absent):
+            raise BadInput(f"{cohort.name} has no column {name!r} for a subgroup. Check its spelling.")
     if {cohort.sha256, selection_sha256(cohort)} & set(manifest.fitted_on):
         raise Refused(f"The model was fitted on {cohort.name}, which would flatter it. {OTHER_PATIENTS}")
     cohort = _without_fitted(cohort, fitted)
@@ -86,7 +93,7 @@ def _one_row_an_encounter(cohort: Cohort, risks: NDArray[np.float64], counts: st
 def _by_precedence(
     cohort: Cohort, risks: NDArray[np.float64], rows: NDArray[np.intp], counts: str
 ) -> NDArray[np.intp]:
-    """Places in `rows`, with the one that would count first. A row with no time comes after those with one."""
+    """Places in `rows`, with the one that would count first. Rows with no time come last."""
     if counts == "highest":
         return np.argsort(-risks[rows], kind="stable")
     direction = 1 if counts == "first" else -1

@@ -1,0 +1,112 @@
+"""From a plan, the options and a manifest to the choices that a validation runs with."""
+
+import math
+from collections.abc import Iterable, Sequence
+from decimal import Decimal, InvalidOperation
+from pathlib import Path
+from typing import Any
+
+from clinigate.cohorts import MISSING_LEVEL, Cohort, find_column
+from clinigate.contracts.eligibility import Eligibility
+from clinigate.contracts.errors import BadInput
+from clinigate.contracts.manifest import Manifest
+from clinigate.contracts.plan import Limits, Plan, Scale
+from clinigate.validation.result import LimitsUsed
+
+AUC_FLOOR, AUC_ALLOWANCE, AUC_WHEN_UNKNOWN = 0.60, 0.10, 0.70
+MOST_THRESHOLDS = 100
+
+
+def combine_plan(plan: Plan | Path | str | None, **options: Any) -> Plan:
+    """The plan, or an empty one, with each option that was given in place of the field of that name."""
+    if not isinstance(plan, Plan):
+        plan = Plan() if plan is None else Plan.from_toml(Path(plan))
+    given = {name: value for name, value in options.items() if value not in (None, (), [])}
+    return Plan.parse(plan.model_dump(exclude_defaults=True) | given, "The options")
+
+
+def distinct(names: Iterable[str]) -> tuple[str, ...]:
+    """Without repeats, whatever their case and spacing."""
+    kept: list[str] = []
+    for name in names:
+        if find_column(name, kept) is None:
+            kept.append(name)
+    return tuple(kept)
+
+
+def read_thresholds(typed: Sequence[float | str], stated: Scale | None, found: Scale) -> tuple[float, ...]:
+    """As probabilities or points. `stated` is the scale that the user named, and `found` the file's."""
+    if len(typed) > MOST_THRESHOLDS:
+        raise BadInput(f"Give at most {MOST_THRESHOLDS} thresholds. The report's curves cover the rest.")
+    return tuple(dict.fromkeys(_threshold(str(text).strip(), stated, found) for text in typed))
+
+
+def _threshold(text: str, stated: Scale | None, found: Scale) -> float:
+    try:
+        value = float(Decimal(text.removesuffix("%")))
+    except (InvalidOperation, ValueError):
+        value = math.nan
+    if not math.isfinite(value):
+        raise BadInput(f"The threshold {text!r} is not a number. Write it like 0.15 or 15%.")
+    if found == "points":
+        if text.endswith("%"):
+            raise BadInput(f"These scores are points, so write the threshold {text} without %.")
+        return value
+    if stated == "percent" and 0 < value < 1 and not text.endswith("%"):
+        raise BadInput(
+            f"The scores are percentages, so the threshold {text} could mean {value:g}% or {value * 100:g}%. "
+            f"Say which: --threshold {value:g}% or --threshold {value * 100:g}%."
+        )
+    if text.endswith("%") or (found == "percent" and value >= 1):
+        value = float(Decimal(text.removesuffix("%")) / 100)
+    if not 0 <= value <= 1:
+        raise BadInput(f"The threshold {text} is not a risk. Write 15 in 100 as 0.15 or 15%.")
+    return value
+
+
+def limits_for(limits: Limits, development_auc: float | None, risks: bool) -> LimitsUsed:
+    if limits.auc is not None:
+        auc, basis = limits.auc, "set by the plan"
+    elif development_auc is None:
+        auc, basis = AUC_WHEN_UNKNOWN, "the default where no development AUC is known"
+    elif development_auc - AUC_ALLOWANCE > AUC_FLOOR:
+        auc = round(development_auc - AUC_ALLOWANCE, 12)
+        basis = f"the development AUC of {development_auc:.3f}, less {AUC_ALLOWANCE:.2f}"
+    else:
+        auc, basis = AUC_FLOOR, "the lowest that the default allows"
+    oe, slope = (limits.oe, limits.slope) if risks else (None, None)
+    return LimitsUsed(auc=auc, auc_basis=basis, oe=oe, slope=slope, subgroup_auc=limits.subgroup_auc)
+
+
+def looser_limits(used: LimitsUsed, default: LimitsUsed) -> list[str]:
+    floors = (("AUC", used.auc, default.auc), ("subgroup AUC", used.subgroup_auc, default.subgroup_auc))
+    ranges = (("O:E", used.oe, default.oe), ("calibration slope", used.slope, default.slope))
+    return [
+        f"the {name} limit of {ours:.3g} is under the default {usual:.3g}"
+        for name, ours, usual in floors
+        if ours < usual
+    ] + [
+        f"the {name} limits of {ours[0]:g} to {ours[1]:g} go beyond the default {usual[0]:g} to {usual[1]:g}"
+        for name, ours, usual in ranges
+        if ours and usual and (ours[0] < usual[0] or ours[1] > usual[1])
+    ]
+
+
+def unchecked_subgroups(manifest: Manifest, analysed: Cohort) -> list[str]:
+    """Each of the manifest's subgroups that was not examined as closely as it asks."""
+    lapses = []
+    for name in manifest.subgroups:
+        group = analysed.subgroups.get(find_column(name, list(analysed.subgroups)) or name)
+        if group is None:
+            lapses.append(f"the manifest's subgroup {name} was not checked")
+        elif MISSING_LEVEL in group.levels and (group.codes == group.levels.index(MISSING_LEVEL)).all():
+            lapses.append(f"the manifest's subgroup {name} was blank throughout, so it was not checked")
+        elif group.cuts and not set(group.cuts).issuperset(manifest.bands.get(name, ())):
+            lapses.append(f"the manifest's subgroup {name} was checked without all of its bands")
+    return lapses
+
+
+def patient_rules(plan: Plan) -> list[Eligibility]:
+    """The eligibility rules that describe patients. Those on ids or dates mean nothing to a later request."""
+    bookkeeping = [name for name in (plan.patient, plan.encounter, plan.time) if name]
+    return [rule for rule in plan.eligibility if find_column(rule.column, bookkeeping) is None]
