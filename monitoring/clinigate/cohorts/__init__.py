@@ -1,24 +1,16 @@
 """Reading the files that hospitals bring, and mapping their columns to a model's."""
 
+from clinigate.cohorts.chunks import Chunk, read_chunks
 from clinigate.cohorts.cohort import MISSING_LEVEL, Cohort, Exclusions, Kind, Reason, Subgroup
+from clinigate.cohorts.columns import Columns, read_columns
+from clinigate.cohorts.formats import Data, column_names
+from clinigate.cohorts.headers import find_column
 from clinigate.cohorts.ids import Ids
-from clinigate.cohorts.interface import (
-    Chunk,
-    Columns,
-    Data,
-    SharedColumn,
-    TableWriter,
-    column_names,
-    find_column,
-    read_chunks,
-    read_cohort,
-    read_columns,
-    read_for_model,
-    read_shared,
-    write_left_out,
-    write_table,
-)
+from clinigate.cohorts.numbers import from_percent
+from clinigate.cohorts.reading import read_cohort, read_for_model
+from clinigate.cohorts.shared import SharedColumn, read_shared
 from clinigate.cohorts.times import Times
+from clinigate.cohorts.writing import TableWriter, write_left_out, write_table
 
 __all__ = [
     "MISSING_LEVEL",
@@ -36,6 +28,7 @@ __all__ = [
     "Times",
     "column_names",
     "find_column",
+    "from_percent",
     "read_chunks",
     "read_cohort",
     "read_columns",

@@ -1,40 +1,87 @@
 """Patient and encounter ids, as integer codes."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
+
+from clinigate.cohorts import arrays
+from clinigate.cohorts.arrays import Arrow, Mask, matches, strings, to_arrow, to_numpy
+from clinigate.cohorts.cells import Cells
+from clinigate.cohorts.numbers import is_missing
+from clinigate.contracts.spelling import fold_patient
 
 
 @dataclass(frozen=True)
 class Ids:
     codes: NDArray[np.int32]
     """From 0 to `count` - 1 with none unused, in subsets too. Each blank id has a code of its own."""
-    keys: Any
-    """An Arrow array of each code's id as `fold_patient` gives it; "" for a blank."""
+    keys: Arrow
+    """Each code's id as `fold_patient` gives it; "" for a blank."""
 
     @property
     def count(self) -> int:
         return len(self.keys)
 
     @property
-    def blank(self) -> NDArray[np.bool_]:
+    def blank(self) -> Mask:
         """For each row, whether it had no id."""
-        raise NotImplementedError
+        blank: Mask = arrays.lengths(self.keys) == 0
+        return blank[self.codes]
 
     def names(self) -> list[str]:
         """Each code's id as `fold_patient` gives it; "" for a blank."""
-        raise NotImplementedError
+        return list(self.keys.to_pylist())
 
-    def among(self, ids: Iterable[str]) -> NDArray[np.bool_]:
+    def among(self, ids: Iterable[str]) -> Mask:
         """For each row, whether its id is one of these. A blank never is."""
-        raise NotImplementedError
+        wanted = _fold(strings(list(ids)))
+        return to_numpy(pc.is_in(self.keys, wanted))[self.codes] & ~self.blank
 
     def codes_in(self, other: "Ids") -> NDArray[np.int32]:
         """For each row, the code that another file gives the same id, or -1. A blank matches nothing."""
-        raise NotImplementedError
+        return np.where(self.blank, -1, to_numpy(pc.index_in(self.keys, other.keys), -1)[self.codes])
 
     def take(self, rows: Any) -> Self:
-        raise NotImplementedError
+        codes = self.codes[rows]
+        used = np.zeros(self.count, bool)
+        used[codes] = True
+        renumbered = np.cumsum(used, dtype=np.int32) - 1
+        return replace(self, codes=renumbered[codes], keys=self.keys.filter(to_arrow(used)))
+
+
+def read_ids(cells: Cells) -> Ids:
+    rows, texts = cells.distinct
+    if arrays.may_contain(texts, "+") and (rounded := matches(texts, r"^\d([.,]\d+)?e\+\d+$")).any():
+        raise cells.error(
+            "is an id that has been rounded, so different patients may look alike. Export the column again, "
+            "as text.",
+            rounded[rows],
+        )
+    merged, keys = arrays.encode(_fold(texts))
+    codes = merged[rows]
+    blank = is_missing(keys)[codes]
+    if not blank.any():
+        return Ids(codes, keys)
+    count = np.count_nonzero(blank)
+    codes[blank] = len(keys) + np.arange(count)
+    padded = pc.coalesce(
+        arrays.whole(pa.chunked_array([keys, pa.nulls(count, keys.type)])), arrays.string("")
+    )
+    return Ids(codes, padded).take(slice(None))
+
+
+def _fold(texts: Arrow) -> Arrow:
+    """`fold_patient` for an array: Arrow takes the ordinary ids, and the function itself the rest."""
+    digits = pc.ascii_is_decimal(texts)
+    folded = pc.if_else(digits, pc.ascii_lpad(pc.ascii_ltrim(texts, "0"), 1, "0"), pc.ascii_lower(texts))
+    if (unusual := matches(texts, r"[^!-~]|\.0")).any():
+        rows = to_arrow(unusual)
+        folded = pc.replace_with_mask(
+            folded, rows, strings(list(map(fold_patient, texts.filter(rows).to_pylist())))
+        )
+    return folded

@@ -2,9 +2,12 @@
 
 import hashlib
 import json
-from typing import Annotated, Literal
+from datetime import date
+from itertools import pairwise
+from typing import Annotated, Literal, Self
+from zoneinfo import ZoneInfo
 
-from pydantic import Field
+from pydantic import Field, field_validator, model_validator
 
 from clinigate.contracts.documents import Document
 from clinigate.contracts.eligibility import Eligibility, Label
@@ -16,6 +19,7 @@ class Source(Document):
     """Where a model input or subgroup is in this site's file, and how it is written there."""
 
     column: str | None = None
+    """An empty one says that the site has no such column."""
     unit: str | None = None
     codes: dict[str, Label] = {}
     """From the site's code to the model's level or value. An empty one means missing."""
@@ -28,6 +32,13 @@ class Limits(Document):
     slope: tuple[float, float] = (0.80, 1.25)
     subgroup_auc: float = Field(0.60, ge=0.5, lt=1)
 
+    @field_validator("oe", "slope")
+    @classmethod
+    def _around_one(cls, limits: tuple[float, float]) -> tuple[float, float]:
+        if not 0 < limits[0] < 1 < limits[1]:
+            raise ValueError("write [lowest, highest], above 0 and either side of 1, such as [0.8, 1.25]")
+        return limits
+
 
 class Plan(Document):
     site: str | None = None
@@ -38,6 +49,8 @@ class Plan(Document):
     sheet: str | None = None
     date_order: Literal["dmy", "mdy"] | None = None
     decimal: Literal[".", ","] | None = None
+    time_zone: str | None = None
+    """The site's. Times with no UTC offset are in it, and periods follow it."""
 
     patient: str | None = None
     encounter: str | None = None
@@ -50,6 +63,9 @@ class Plan(Document):
     compare_scale: Scale | None = None
     columns: dict[str, Source] = {}
     eligibility: tuple[Eligibility, ...] = ()
+    since: date | None = None
+    until: date | None = None
+    """The first and last days to cover, both inclusive, by the time column's wall clock."""
 
     subgroups: tuple[str, ...] | None = None
     """Left out, these are the manifest's."""
@@ -68,6 +84,35 @@ class Plan(Document):
     onset: str | None = None
     horizons: tuple[Annotated[float, Field(gt=0)], ...] = (4, 8, 12, 24)
     silence_hours: float = Field(8, gt=0)
+
+    @field_validator("bands")
+    @classmethod
+    def _increasing(cls, bands: dict[str, tuple[float, ...]]) -> dict[str, tuple[float, ...]]:
+        for name, cuts in bands.items():
+            if not 0 < len(cuts) < 100 or any(low >= high for low, high in pairwise(cuts)):
+                raise ValueError(f"give {name} from 1 to 99 cut points in rising order, such as [45, 65, 80]")
+        return bands
+
+    @field_validator("intersections")
+    @classmethod
+    def _two_columns(cls, pairs: tuple[tuple[str, str], ...]) -> tuple[tuple[str, str], ...]:
+        if any(one == other for one, other in pairs):
+            raise ValueError('name two different columns in each, such as [["sex", "age"]]')
+        return pairs
+
+    @field_validator("time_zone")
+    @classmethod
+    def _known_zone(cls, zone: str | None) -> str | None:
+        try:
+            return zone and ZoneInfo(zone).key
+        except (KeyError, ValueError, OSError):
+            raise ValueError('use a name from the time zone database, such as "Europe/London"') from None
+
+    @model_validator(mode="after")
+    def _dates_in_order(self) -> Self:
+        if self.since and self.until and self.since > self.until:
+            raise ValueError("`since` is later than `until`")
+        return self
 
     @property
     def sha256(self) -> str:

@@ -1,0 +1,84 @@
+"""Between Arrow and NumPy. pyarrow's own conversions import pandas, which costs half a second."""
+
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+Arrow: TypeAlias = Any
+Mask: TypeAlias = NDArray[np.bool_]
+Floats: TypeAlias = NDArray[np.float64]
+
+
+def whole(array: Arrow) -> Arrow:
+    """One array, from a column in any number of chunks."""
+    if not isinstance(array, pa.ChunkedArray):
+        return array
+    if array.num_chunks == 0:
+        return pa.nulls(0, array.type)
+    return array.chunk(0) if array.num_chunks == 1 else pa.concat_arrays(array.chunks)
+
+
+def to_numpy(array: Arrow, null: float = 0) -> NDArray[Any]:
+    """Numbers or booleans, with `null` for each null. The result may be read-only."""
+    array = whole(array)
+    if pa.types.is_boolean(array.type):
+        return to_numpy(array.cast(pa.uint8()), null).view(np.bool_)
+    data = pa.Array.from_buffers(array.type, len(array), [None, array.buffers()[1]], offset=array.offset)
+    values = np.from_dlpack(data)
+    return np.where(to_numpy(array.is_null()), null, values) if array.null_count else values
+
+
+def to_arrow(values: NDArray[Any], null: Mask | None = None) -> Arrow:
+    valid = None if null is None else pa.py_buffer(np.packbits(~null, bitorder="little"))
+    data = np.packbits(values, bitorder="little") if values.dtype == bool else np.ascontiguousarray(values)
+    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [valid, pa.py_buffer(data)])
+
+
+def strings(texts: Sequence[str]) -> Arrow:
+    encoded = [text.encode(errors="replace") for text in texts]
+    offsets = np.zeros(len(encoded) + 1, np.int32)
+    np.cumsum(np.fromiter(map(len, encoded), np.int32, len(encoded)), out=offsets[1:])
+    return pa.StringArray.from_buffers(len(encoded), pa.py_buffer(offsets), pa.py_buffer(b"".join(encoded)))
+
+
+def string(text: str) -> Arrow:
+    """A scalar for Arrow's kernels."""
+    return strings([text])[0]
+
+
+def is_text(array: Arrow) -> bool:
+    return bool(array.type in (pa.string(), pa.large_string(), pa.string_view()))
+
+
+def is_number(array: Arrow) -> bool:
+    return bool(pa.types.is_integer(array.type) or pa.types.is_floating(array.type))
+
+
+def lengths(texts: Arrow) -> NDArray[Any]:
+    return to_numpy(pc.binary_length(texts))
+
+
+def matches(texts: Arrow, pattern: str) -> Mask:
+    """Which texts an RE2 pattern is found in, whatever their case."""
+    return to_numpy(pc.match_substring_regex(texts, pattern, ignore_case=True))
+
+
+def may_contain(texts: Arrow, characters: str) -> bool:
+    """A quick look at the bytes, to spare most columns a slower one."""
+    data = bytes(whole(texts).buffers()[2] or b"")
+    return any(character.encode() in data for character in characters)
+
+
+def without(array: Arrow, rows: Mask) -> Arrow:
+    """Null in these rows."""
+    return pc.take(array, to_arrow(np.arange(len(rows)), null=rows)) if rows.any() else array
+
+
+def encode(array: Arrow) -> tuple[NDArray[np.int32], Arrow]:
+    """Each row's index into the distinct values, of which null is one."""
+    encoded = whole(pc.dictionary_encode(array, null_encoding="encode"))
+    return to_numpy(encoded.indices), encoded.dictionary

@@ -1,0 +1,115 @@
+"""One column's cells. Each distinct value is interpreted once, however many rows have it."""
+
+import unicodedata
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from clinigate.cohorts.arrays import Arrow, Floats, Mask, encode, is_text, string, strings, to_numpy, whole
+from clinigate.cohorts.marks import MISSING, TRUTHS, label_key
+from clinigate.cohorts.sources import Source
+from clinigate.contracts.errors import BadInput
+from clinigate.contracts.spelling import fold
+
+# With fewer values than this, a fault in most of them may still be chance.
+FEWEST_TO_JUDGE = 10
+_PADDING = " \t\r\n\0\N{NO-BREAK SPACE}\N{ZERO WIDTH SPACE}\N{IDEOGRAPHIC SPACE}\ufeff"
+
+
+@dataclass(frozen=True)
+class Cells:
+    name: str
+    """As the plan or the model calls it."""
+    array: Arrow
+    lines: NDArray[np.int64]
+    source: Source
+    codes: Mapping[str, str] = field(default_factory=dict)
+    """The plan's translations, which are made before anything else."""
+
+    @cached_property
+    def distinct(self) -> tuple[NDArray[np.int32], Arrow]:
+        """Each row's index into an array of trimmed texts, with "" for null."""
+        array = self.array
+        try:
+            if pa.types.is_dictionary(array.type):
+                array = array.cast(array.type.value_type)
+            rows, values = encode(array.cast(pa.string()) if is_text(array) else array)
+            texts = pc.utf8_trim(pc.coalesce(_as_text(values), string("")), _PADDING)
+        except pa.ArrowException:
+            raise self.error(
+                f"its type, {array.type}, cannot be read. Export it as text or numbers."
+            ) from None
+        if self.codes:
+            # A code's own spelling comes first, so that diagnoses 250.0 and 250 can be told apart.
+            codes = {label_key(code): to for code, to in self.codes.items()}
+            codes |= {fold(code): to for code, to in self.codes.items()}
+            texts = strings([codes.get(fold(t), codes.get(label_key(t), t)) for t in _composed(texts)])
+        return rows, texts
+
+    @cached_property
+    def labels(self) -> list[str]:
+        return _composed(self.distinct[1])
+
+    def each(self, meaning: Callable[[str], Any], dtype: type = np.float64) -> NDArray[Any]:
+        """For each row, what its text means."""
+        return np.array([meaning(label) for label in self.labels], dtype)[self.distinct[0]]
+
+    def lookup(self, meanings: Mapping[str, float]) -> tuple[Floats, Mask]:
+        """Each row's meaning by folded label, and which rows have neither one nor a mark for missing."""
+
+        def meaning(label: str) -> float:
+            found = meanings.get(fold(label), meanings.get(label_key(label)))
+            return found if found is not None else np.nan if fold(label) in MISSING else np.inf
+
+        values = self.each(meaning)
+        unknown = np.isinf(values)
+        values[unknown] = np.nan
+        return values, unknown
+
+    def booleans(self) -> tuple[Floats, Mask]:
+        return self.lookup(TRUTHS)
+
+    def counts(self, rows: Mask) -> dict[str, int]:
+        """How many of these rows have each text, commonest first."""
+        counts = np.bincount(self.distinct[0][rows])
+        order = np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)]
+        found: dict[str, int] = {}
+        for at in order.tolist():
+            found[self.labels[at]] = found.get(self.labels[at], 0) + int(counts[at])
+        return found
+
+    def error(self, problem: str, rows: Mask | None = None) -> BadInput:
+        """About the column or, given `rows`, about the first of them, whose value starts the sentence."""
+        if rows is None:
+            return BadInput(f"{self.source.name}, column {self.name}: {problem}")
+        row = int(rows.argmax())
+        value = self.distinct[1][int(self.distinct[0][row])].as_py()[:40]
+        place = f"{self.source.place} {self.lines[row]}"
+        return BadInput(f"{self.source.name}, {place}, column {self.name}: '{value}' {problem}")
+
+
+def mostly(bad: Mask, good: Mask) -> bool:
+    """Whether a fault is the column's, and not just some rows'."""
+    faults, others = np.count_nonzero(bad), np.count_nonzero(good)
+    return bool(faults > others and faults + others >= FEWEST_TO_JUDGE)
+
+
+def _composed(texts: Arrow) -> list[str]:
+    """macOS writes an accent as a character of its own."""
+    return [unicodedata.normalize("NFC", text) for text in texts.to_pylist()]
+
+
+def _as_text(values: Arrow) -> Arrow:
+    if pa.types.is_floating(values.type):
+        # Whole numbers are floats in any frame with a blank, and Arrow would write 1e+11.
+        numbers = to_numpy(whole(values).cast(pa.float64()), np.nan)
+        finite = numbers[~np.isnan(numbers)]
+        if (np.abs(finite) < 2**53).all() and (finite % 1 == 0).all():
+            values = pc.if_else(pc.is_nan(values), pa.nulls(1, values.type)[0], values).cast(pa.int64())
+    return values.cast(pa.string())

@@ -1,0 +1,182 @@
+"""A file's columns, by the names that a plan or a model gives them."""
+
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from clinigate.cohorts import headers
+from clinigate.cohorts.arrays import Floats, Mask, is_text, to_arrow, without
+from clinigate.cohorts.cells import Cells
+from clinigate.cohorts.cohort import Exclusions, Kind
+from clinigate.cohorts.formats import Data, open_source
+from clinigate.cohorts.headers import name_key
+from clinigate.cohorts.ids import Ids, read_ids
+from clinigate.cohorts.numbers import UNSURE_COMMA, Numbers, decimal_marks, read_numbers
+from clinigate.cohorts.sources import Loaded
+from clinigate.cohorts.times import Times, read_times
+from clinigate.contracts.errors import BadInput
+from clinigate.contracts.inputs import Input
+from clinigate.contracts.plan import Plan, Source
+
+
+class Layout:
+    """Where each wanted column is in an opened table."""
+
+    def __init__(
+        self,
+        data: Data,
+        plan: Plan,
+        names: Iterable[str],
+        optional: Collection[str] = (),
+        inputs: Sequence[Input] = (),
+    ) -> None:
+        self.plan, self.inputs = plan, inputs
+        self._entries = {name_key(name): entry for name, entry in plan.columns.items()}
+        headings = {name: self._heading(name) for name in (*names, *(spec.name for spec in inputs))}
+        self.source = open_source(data, [heading for heading in headings.values() if heading], plan.sheet)
+        self.positions = {
+            name: at
+            for name, heading in headings.items()
+            if (at := self._position(name, heading)) is not None
+        }
+        self.absent = tuple(name for name in headings if name not in self.positions)
+        spare = [name for at, name in enumerate(self.source.header) if at not in self.positions.values()]
+        if lacking := [headings[name] or name for name in self.absent if self._needed(name, optional, spare)]:
+            raise headers.not_found(self.source.name, lacking, self.source.header)
+        for name in plan.columns:
+            unmapped = [spec.name for spec in inputs if name_key(spec.name) not in self._entries]
+            stray = name_key(name) not in map(name_key, (*headings, *self.source.header))
+            if stray and (meant := headers.similar(name, unmapped)):
+                raise BadInput(
+                    f"The plan has [columns.{name}], but the model's input is {meant}. Correct it."
+                )
+
+    def entry(self, name: str) -> Source:
+        return self._entries.get(name_key(name)) or Source()
+
+    def input(self, name: str) -> Input | None:
+        return next((spec for spec in self.inputs if name_key(spec.name) == name_key(name)), None)
+
+    def _heading(self, name: str) -> str:
+        column = self.entry(name).column
+        return name if column is None else column
+
+    def _position(self, name: str, heading: str) -> int | None:
+        spec = self.input(name)
+        found = (
+            headers.positions_of(heading, self.source.header, spec.units if spec else ()) if heading else []
+        )
+        if len(found) > 1:
+            raise BadInput(
+                f"{self.source.name} has the column '{heading}' twice, as columns {found[0] + 1} and "
+                f"{found[1] + 1}. Rename or remove one."
+            )
+        return found[0] if found else None
+
+    def _needed(self, name: str, optional: Collection[str], spare: Sequence[str]) -> bool:
+        column, spec = self.entry(name).column, self.input(name)
+        if column or spec is None:
+            return bool(column) or name not in optional
+        # An optional input that is there under a slightly different name must not be imputed instead.
+        return spec.required or (column is None and headers.similar(name, spare) is not None)
+
+    def stated_unit(self, spec: Input) -> str | None:
+        """The plan's unit for an input, or else one of its units that the header gives."""
+        at = self.positions[spec.name]
+        written = (headers.split_unit(self.source.header[at])[1], *self.source.units[at : at + 1])
+        return self.entry(spec.name).unit or next((unit for unit in written if spec.conversion(unit)), None)
+
+    def decimal(self, name: str, marks: Callable[[int], set[str]]) -> str | None:
+        """The plan's mark; else the one that the column shows; else the one that the other numbers show."""
+        if self.plan.decimal:
+            return self.plan.decimal
+        numeric = (self.plan.score, self.plan.compare, *(spec.name for spec in self.inputs if spec.numeric))
+        own = marks(self.positions[name])
+        found = own - {UNSURE_COMMA} or {
+            mark for other in numeric if other in self.positions for mark in marks(self.positions[other])
+        } - {UNSURE_COMMA}
+        if not found and not own and self.source.usually_point:
+            return "."
+        return next(iter(found)) if len(found) == 1 else None
+
+    def load(self) -> "Columns":
+        loaded = self.source.load(list(self.positions.values()))
+        if len(loaded.lines) == len(loaded.furniture):
+            raise self.no_rows()
+        return Columns(self, loaded, cache(lambda at: decimal_marks(loaded.column(at))))
+
+    def no_rows(self) -> BadInput:
+        return BadInput(f"{self.source.name} has a header but no rows. Export it again.")
+
+
+@dataclass(frozen=True)
+class Columns:
+    """Rows of the wanted columns. A row that is not a patient is blank in all of them."""
+
+    layout: Layout
+    loaded: Loaded
+    marks: Callable[[int], set[str]]
+    """The decimal marks in a column of the whole file, even if these are only some of its rows."""
+
+    @property
+    def lines(self) -> NDArray[np.int64]:
+        return self.loaded.lines
+
+    @property
+    def absent(self) -> tuple[str, ...]:
+        return self.layout.absent
+
+    @cached_property
+    def exclusions(self) -> Exclusions:
+        exclusions = Exclusions.none(len(self.lines))
+        for what in dict.fromkeys(self.loaded.furniture.values()):
+            rows = np.zeros(len(self.lines), bool)
+            rows[[at for at, found in self.loaded.furniture.items() if found == what]] = True
+            exclusions = exclusions.add(rows, Kind.NOT_A_PATIENT, what)
+        return exclusions
+
+    def cells(self, name: str) -> Cells:
+        array = without(self.loaded.column(self.layout.positions[name]), ~self.exclusions.kept)
+        array = array.cast(pa.string()) if is_text(array) else array
+        return Cells(name, array, self.lines, self.layout.source, self.layout.entry(name).codes)
+
+    def parse_numbers(self, cells: Cells) -> Numbers:
+        return read_numbers(cells, lambda: self.layout.decimal(cells.name, self.marks))
+
+    def text(self, name: str) -> list[str]:
+        return list(self.cells(name).each(str, object))
+
+    def ids(self, name: str) -> Ids:
+        return read_ids(self.cells(name))
+
+    def numbers(self, name: str) -> Floats:
+        numbers = self.parse_numbers(cells := self.cells(name)).allowing()
+        _require_readable(cells, numbers.unreadable, "a number")
+        return numbers.values
+
+    def booleans(self, name: str) -> Floats:
+        values, unreadable = (cells := self.cells(name)).booleans()
+        _require_readable(cells, unreadable, "yes or no")
+        return values
+
+    def times(self, name: str) -> Times:
+        reading = read_times(cells := self.cells(name), self.layout.plan)
+        _require_readable(cells, reading.unreadable, "a date")
+        return reading.times
+
+
+def _require_readable(cells: Cells, unreadable: Mask, expected: str) -> None:
+    if unreadable.any():
+        raise cells.error(f"is not {expected}. Correct it or leave it blank.", unreadable)
+
+
+def read_columns(source: Data, plan: Plan, names: Sequence[str], optional: Collection[str] = ()) -> Columns:
+    """Chosen columns, without totals rows, to be read by type. An unreadable value is an error."""
+    columns = Layout(source, plan, names, optional).load()
+    kept, loaded = columns.exclusions.kept, columns.loaded
+    patients = Loaded(lambda at: loaded.column(at).filter(to_arrow(kept)), loaded.lines[kept], {})
+    return replace(columns, loaded=patients)

@@ -1,0 +1,118 @@
+"""Dates and times as people type them. The day, the clock and the offset are each parsed once."""
+
+import re
+from collections.abc import Callable
+from datetime import UTC, date, datetime
+from functools import partial
+from typing import Any, TypeAlias
+
+import numpy as np
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from clinigate.cohorts.arrays import Arrow, encode, string
+from clinigate.cohorts.cells import Cells
+
+Moments: TypeAlias = NDArray[np.datetime64]
+NOT_A_TIME = np.datetime64("NaT", "us")
+MONTHS = "january february march april may june july august september october november december"
+_MONTHS = {name[:end]: at for at, name in enumerate(MONTHS.split(), 1) for end in (3, 4, None)}
+
+# 20250131T143000, and HL7's 202501311430, become 20250131 14:30:00.
+_COMPACT = r"^((?:19|2\d)\d{6})T?(\d\d)(\d\d)(\d\d(?:\.\d+)?)?([-+Z].*)?$"
+_PARTS = (
+    r"(?i)^(?P<day>.*?\d\.?)(?:(?:T|:|,?\s+(?:at )?)"
+    r"(?P<clock>\d{1,2}:\d\d(?::\d\d)?):?(?P<fraction>[.,]\d+)?[\s\pZ]*(?P<half>[ap]\.?m\.?)?"
+    r"\s*(?P<zone>Z|UTC|GMT|(?:UTC|GMT)?[-+]\d\d(?::?\d\d)?)?)?$"
+)
+_NUMERIC = re.compile(r"(\d{1,2})([-/.]) ?(\d{1,2})\2 ?(\d{4}|\d\d)\.?")
+_YEAR_FIRST = re.compile(r"(\d{4})(?:[-/.](\d{1,2})(?:[-/.](\d{1,2}))?|(\d\d)(\d\d))")
+CHOOSE_ORDER = 'with --date-order or in a plan: date_order = "dmy" or date_order = "mdy"'
+
+
+def read_written(cells: Cells, order: str | None) -> tuple[Moments, Moments]:
+    """For each distinct text, its wall clock, and UTC if it has an offset. NaT where it cannot be read."""
+    rows, texts = cells.distinct
+    parts = pc.extract_regex(pc.replace_substring_regex(texts, _COMPACT, r"\1 \2:\3:\4\5"), _PARTS)
+    days, clocks, fractions, halves, zones = (pc.coalesce(part, string("")) for part in parts.flatten())
+    order = _order(cells, days, rows, order)
+    local = (
+        _each(days, partial(_day, order=order), "M8[us]")
+        + _each(pc.binary_join_element_wise(clocks, halves, string(" ")), _clock, "m8[s]")
+        + _each(fractions, lambda fraction: int(fraction[1:7].ljust(6, "0")), "m8[us]")
+    )
+    return local, local - _each(zones, _offset, "m8[m]")
+
+
+def _each(texts: Arrow, parse: Callable[[str], Any], dtype: str) -> NDArray[Any]:
+    rows, distinct = encode(texts)
+    return np.array([parse(text) for text in distinct.to_pylist()], dtype)[rows]
+
+
+def _order(cells: Cells, days: Arrow, rows: NDArray[np.int32], stated: str | None) -> str:
+    """Whether the day or the month comes first, from the plan or from the dates that can be only one."""
+
+    def reading(day: str) -> str:
+        if not (parts := _NUMERIC.fullmatch(day)):
+            return ""
+        if parts[2] == "-" and len(parts[4]) == 2 and not stated:
+            return "any"  # 25-01-31 may start with its year.
+        dmy, mdy = _day(day, "dmy"), _day(day, "mdy")
+        return "" if dmy == mdy else "any" if dmy and mdy else "dmy" if dmy else "mdy"
+
+    readings = _each(days, reading, "U3")
+    proved = [order for order in ("dmy", "mdy") if (readings == order).any()]
+    order = stated or (proved[0] if proved else "")
+    if against := [other for other in proved if other != order]:
+        problem = f'does not fit the date order "{order}"' + ("" if stated else " that other rows have")
+        raise cells.error(f"{problem}. Write every date as 2025-01-31.", (readings == against[0])[rows])
+    if not order and (readings == "any").any():
+        raise cells.error(
+            f"could have its day or its month first. Say which, {CHOOSE_ORDER}", (readings == "any")[rows]
+        )
+    return order
+
+
+def _day(text: str, order: str) -> date | None:
+    if parts := _YEAR_FIRST.fullmatch(text):
+        year, month, day = parts[1], parts[2] or parts[4], parts[3] or parts[5] or "1"
+    elif parts := _NUMERIC.fullmatch(text):
+        year, month, day = (
+            (parts[4], parts[1], parts[3]) if order == "mdy" else (parts[4], parts[3], parts[1])
+        )
+    else:
+        months = [_MONTHS[word] for word in re.findall(r"[a-z]+", text.lower()) if word in _MONTHS]
+        numbers = re.findall(r"\d+", text)
+        if len(numbers) == 1 and len(numbers[0]) == 4:
+            numbers.append("1")
+        if len(months) != 1 or len(numbers) != 2 or ":" in text:
+            return None
+        month, (year, day) = str(months[0]), numbers if len(numbers[0]) == 4 else numbers[::-1]
+    try:
+        return date(_year(year), int(month), int(day))
+    except (ValueError, OverflowError):
+        return None
+
+
+def _year(digits: str) -> int:
+    if len(digits) != 2:
+        return int(digits)
+    year = 2000 + int(digits)
+    return year if year <= datetime.now(UTC).year + 1 else year - 100
+
+
+def _clock(text: str) -> int | None:
+    """Seconds since midnight."""
+    clock, _, half = text.partition(" ")
+    hour, minute, second = (*map(int, (clock or "0").split(":")), 0, 0)[:3]
+    if half and hour <= 12:
+        hour = hour % 12 + 12 * (half[0] in "pP")
+    seconds = hour * 3600 + minute * 60 + second
+    return seconds if minute < 60 and second <= 60 and seconds <= 86_400 else None
+
+
+def _offset(zone: str) -> int | None:
+    """Minutes ahead of UTC."""
+    if parts := re.search(r"([-+])(\d\d):?(\d\d)?", zone):
+        return int(parts[1] + "1") * (int(parts[2]) * 60 + int(parts[3] or 0))
+    return 0 if zone else None

@@ -1,0 +1,99 @@
+"""From columns to a model's inputs, by the same rules as a request to /predict."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from clinigate.cohorts.arrays import Floats, Mask
+from clinigate.cohorts.cells import Cells, mostly
+from clinigate.cohorts.columns import Columns
+from clinigate.cohorts.headers import listed
+from clinigate.cohorts.units import check_unit
+from clinigate.contracts.distribution import Distribution
+from clinigate.contracts.errors import BadInput
+from clinigate.contracts.inputs import Input
+
+
+@dataclass
+class Encoded:
+    """One input's column."""
+
+    spec: Input
+    values: Floats
+    """In the model's unit or levels, possible or not. NaN where missing or unreadable."""
+    unreadable: Mask
+    cells: Cells | None = None
+    written: Floats | None = None
+    """The numbers before conversion, where their cell names no unit."""
+    impossible: Mask = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.impossible = self.spec.impossible(self.values)
+
+    @property
+    def missing(self) -> Mask:
+        return np.isnan(self.values) & ~self.unreadable
+
+    def faults(self) -> list[tuple[Mask, str]]:
+        """The rows that cannot be scored, and why."""
+        name = self.spec.name
+        faults = [
+            (
+                self.unreadable,
+                f"{name} has an unknown level" if self.spec.levels else f"{name} is unreadable",
+            ),
+            (self.impossible, f"{name} is impossible"),
+        ]
+        return [*faults, (self.missing, f"{name} is missing")] if self.spec.required else faults
+
+
+def encode_input(columns: Columns, spec: Input) -> Encoded:
+    if spec.name in columns.absent:
+        return Encoded(spec, np.full(len(columns.lines), np.nan), np.zeros(len(columns.lines), bool))
+    cells = columns.cells(spec.name)
+    if not spec.numeric:
+        return Encoded(spec, *(cells.lookup(spec.level_codes) if spec.levels else cells.booleans()), cells)
+    numbers = columns.parse_numbers(cells)
+    own = {unit: conversion for unit in numbers.units if (conversion := spec.conversion(unit))}
+    numbers = numbers.allowing(*own)
+    values = written = numbers.values
+    if unit := columns.layout.stated_unit(spec):
+        if (conversion := spec.conversion(unit)) is None:
+            raise BadInput(
+                f"The plan gives {spec.name} the unit {unit}, but the model takes "
+                f"{' or '.join(spec.units) or 'no unit'}. Correct the plan, or convert the column."
+            )
+        values = conversion.apply(written)
+    for unit, rows in numbers.units.items():
+        values = np.where(rows, own[unit].apply(numbers.values), values)
+        written = np.where(rows, np.nan, written)
+    return Encoded(spec, values, numbers.unreadable, cells, written)
+
+
+def check_input(
+    columns: Columns, encoded: Encoded, rows: Mask, training: Mapping[str, Distribution]
+) -> list[str]:
+    """Refuse a column that is wrong as a whole in these rows, and return notes on one that is partly so."""
+    spec, cells = encoded.spec, encoded.cells
+    if cells is None:
+        return [f"The file has no column for {spec.name}, so every risk is estimated without it."]
+    notes = []
+    if encoded.written is not None:
+        stated = columns.layout.stated_unit(spec)
+        notes += check_unit(cells, spec, encoded.written[rows], stated, training.get(spec.name))
+    bad = (encoded.unreadable | encoded.impossible) & rows
+    translate = f'Translate codes in a plan: [columns.{spec.name}] codes = {{ "yours" = "the model\'s" }}'
+    if mostly(bad, rows & ~bad & ~encoded.missing):
+        remedy = "Check the column and its unit." if spec.numeric else translate
+        raise cells.error(f"is not {spec.expected}, and nor are most values. {remedy}", bad)
+    if not spec.numeric and bad.any():
+        common = common_labels(cells, bad, columns.layout.plan.min_cell)
+        examples = f" ({listed(common)})" if common else ""
+        notes.append(f"{spec.name} has values that the model does not know{examples}. {translate}")
+    return notes
+
+
+def common_labels(cells: Cells, rows: Mask, min_cell: int) -> list[str]:
+    """Labels that a note may quote: those that enough rows share not to point to a patient."""
+    return [label for label, count in cells.counts(rows).items() if count >= min_cell]

@@ -1,0 +1,51 @@
+"""Applying a plan's eligibility rules."""
+
+import numpy as np
+
+from clinigate.cohorts.arrays import Mask
+from clinigate.cohorts.cells import mostly
+from clinigate.cohorts.columns import Columns
+from clinigate.cohorts.encoding import encode_input
+from clinigate.cohorts.marks import BLANKS, TRUTHS, label_key
+from clinigate.contracts.eligibility import Eligibility
+from clinigate.contracts.errors import BadInput
+from clinigate.contracts.inputs import Input
+from clinigate.contracts.spelling import fold
+
+
+def outside(columns: Columns, rule: Eligibility) -> Mask:
+    """The rows that a rule turns away."""
+    if spec := columns.layout.input(rule.column):
+        return _outside_input(columns, rule, spec)
+    cells = columns.cells(rule.column)
+    if not rule.numeric:
+        named = set(map(_meaning, rule.keep or rule.drop))
+        return cells.each(lambda label: (_meaning(label) in named) != bool(rule.keep), bool)
+    numbers = columns.parse_numbers(cells).allowing("%")
+    if mostly(numbers.unreadable, ~np.isnan(numbers.values)):
+        raise cells.error(
+            f"is not a number, which the rule '{rule}' needs. Use keep or drop.", numbers.unreadable
+        )
+    return np.asarray(~rule.admits_number(numbers.values))
+
+
+def _meaning(label: str) -> str | float:
+    key = label_key(label)
+    return "" if key in BLANKS - {"na", "-"} else TRUTHS.get(key, key)
+
+
+def _outside_input(columns: Columns, rule: Eligibility, spec: Input) -> Mask:
+    if rule.numeric != spec.numeric:
+        raise BadInput(f"The rule '{rule}' does not fit {spec.name}, which is {spec.expected}. Correct it.")
+    encoded = encode_input(columns, spec)
+    if spec.numeric:
+        admitted = rule.admits_number(encoded.values)
+    else:
+        known = {"", *map(fold, spec.labels)}
+        if unknown := [label for label in rule.keep or rule.drop if fold(label) not in known]:
+            raise BadInput(f"The rule '{rule}' names '{unknown[0]}', but {spec.name} is {spec.expected}.")
+        levels = np.nan_to_num(encoded.values, nan=-1).astype(np.intp)
+        admitted = np.array([rule.admits_label(label) for label in (*spec.labels, "")])[levels]
+    # A bad value, such as an age of -999, shows nothing about eligibility: it counts as unscored.
+    unknowable = encoded.unreadable | (encoded.impossible & (encoded.values < 0))
+    return np.asarray(~admitted & ~unknowable & ~(encoded.missing & spec.required))

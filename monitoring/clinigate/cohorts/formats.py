@@ -1,0 +1,56 @@
+"""Opening a table by what it holds, whatever it is called."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeAlias
+
+from clinigate.cohorts.delimited import Delimited
+from clinigate.cohorts.headers import MOST_COLUMNS
+from clinigate.cohorts.json_lines import JsonLines
+from clinigate.cohorts.sources import Source
+from clinigate.cohorts.typed import Frame, Parquet
+from clinigate.cohorts.workbooks import Workbook
+from clinigate.contracts.errors import BadInput
+from clinigate.contracts.plan import Plan
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+Data: TypeAlias = "Path | str | pd.DataFrame"
+WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+JSON_SUFFIXES = {".jsonl", ".ndjson", ".json"}
+
+
+def open_source(data: Data, wanted: Sequence[str], sheet: str | None = None) -> Source:
+    """`wanted` names tell the header from a title, and choose the separator and the sheet."""
+    source = _open_file(Path(data), wanted, sheet) if isinstance(data, str | os.PathLike) else Frame(data)
+    if not any(name.strip() for name in source.header):
+        raise BadInput(f"{source.name} is empty. Export it again.")
+    if len(source.header) > MOST_COLUMNS:
+        raise BadInput(f"{source.name} has over {MOST_COLUMNS:,} columns. Export only those that are needed.")
+    return source
+
+
+def _open_file(path: Path, wanted: Sequence[str], sheet: str | None) -> Source:
+    if path.exists() and not path.is_file():
+        raise BadInput(f"{path} is a folder or a pipe. Name a CSV, Excel, Parquet or JSON Lines file.")
+    try:
+        with path.open("rb") as file:
+            start = file.read(64)
+    except OSError as error:
+        raise BadInput(f"Cannot read {path}: {error.strerror}. Check the path.") from None
+    if start.startswith(b"PAR1"):
+        return Parquet(path)
+    if start.startswith(WORKBOOKS):
+        return Workbook(path, wanted, sheet)
+    if start.lstrip().startswith((b"%PDF", b"<?xml", b"<!DOCTYPE", b"<html")):
+        raise BadInput(f"{path.name} is a document or web page, not a table. Save it as CSV or Excel.")
+    if start.startswith(b'{"') or JSON_SUFFIXES & {suffix.lower() for suffix in path.suffixes[-2:]}:
+        return JsonLines(path)
+    return Delimited(path, wanted)
+
+
+def column_names(source: Data, plan: Plan, known: Sequence[str] = ()) -> tuple[str, ...]:
+    """The header. `known` columns help to find it. See also `find_column`."""
+    return open_source(source, known, plan.sheet).header

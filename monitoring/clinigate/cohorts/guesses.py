@@ -1,0 +1,38 @@
+"""What a column probably holds, going by its name."""
+
+import re
+
+from clinigate.cohorts.subgroups import words
+
+DATE_LIKE = r"^(\d{1,4}[-/.]\d\d?[-/.]\d|\d\d?[- ]?[a-z]{3,9}[- ]?\d\d|[a-z]{3,9} \d\d?, \d{4})"
+_NUMBERED = r"( ?(id|nbr|no|num|number|key|identifier))"
+# For each role, patterns over a name's words, from the surest to the least sure.
+ROLES = {
+    "patient": (rf"(patient|pat|pt|subject|person|member){_NUMBERED}?|(.* )?mrn|nhs number", r"id"),
+    "encounter": (
+        rf"(.* )?(encounter|enc|visit|hadm|admission|stay|episode){_NUMBERED}|encounter|(.* )?csn( id)?",
+    ),
+    "time": (
+        r"(scored?|predict\w*|discharged?) ?(at|on|date|time|datetime|dttm|ts)|as of",
+        r"(?!.*(birth|dob|death|onset))(.* )?(at|date|time|datetime|timestamp|dttm|dt)( of .*)?",
+    ),
+    "outcome": (
+        r"outcome|label|target|y|y true|event",
+        r"(?!.*(risk|score|prob|pred|date|time|prior|previous))"
+        r".*(outcome|readmi\w*|death|died|dead|mortality|sepsis|event|label).*",
+    ),
+    "score": (r"risk|score|probability|prediction|prob|pred|p", r".*(risk|score|prob|pred)\w*( .*)?"),
+}
+SUBGROUPS = r".*\b(sex|gender|race|ethnic\w*|age|language|insurance|pay[eo]r|site|facility|ward)\b.*|hospital"
+_PERSONAL = (
+    r"(.* )?(name|surname|forename|address|phone|email|ssn|dob|birth|notes?|comments?|postcode|zip)( .*)?"
+)
+
+
+def named_like(name: str, pattern: str) -> bool:
+    return bool(re.fullmatch(pattern, " ".join(words(name))))
+
+
+def identifies(name: str) -> bool:
+    """Whether a column's values could point to a patient."""
+    return any(named_like(name, pattern) for pattern in (*ROLES["patient"], *ROLES["encounter"], _PERSONAL))

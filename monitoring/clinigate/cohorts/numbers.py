@@ -1,0 +1,138 @@
+"""Numbers as people write them: 1,234.5, 1.234,5, 1 234,5, 12% and 97 umol/L."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from clinigate.cohorts import arrays
+from clinigate.cohorts.arrays import Arrow, Floats, Mask, matches, strings, to_numpy, without
+from clinigate.cohorts.cells import Cells
+from clinigate.cohorts.marks import MISSING
+
+_GAPS = " '\N{RIGHT SINGLE QUOTATION MARK}\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{THIN SPACE}"
+_PARTS = rf"^(?P<number>[-+]?[\d.,][\d.,{_GAPS}]*?(?:[eE][-+]?\d+)?)[{_GAPS}]*(?P<unit>[%°\pL].*)?$"
+_FORMS = {
+    mark: rf"^[-+]?((\d+|[1-9]\d{{0,2}}([{group}{_GAPS}]\d{{3}})+)([{mark}]\d*)?|[{mark}]\d+)(e[-+]?\d+)?$"
+    for mark, group in (".,", ",.")
+}
+_SAMPLE = 1000
+MOST_UNITS = 20
+UNSURE_COMMA = "?"
+
+
+class Numbers(NamedTuple):
+    values: Floats
+    """NaN where missing or unreadable."""
+    unreadable: Mask
+    units: dict[str, Mask]
+    """The rows that have each text, such as "%", after their number."""
+
+    def allowing(self, *units: str) -> "Numbers":
+        """With the numbers that are followed by any other text made unreadable."""
+        other = np.logical_or.reduce(
+            [self.unreadable, *(rows for unit, rows in self.units.items() if unit not in units)]
+        )
+        kept = {unit: rows for unit, rows in self.units.items() if unit in units}
+        return Numbers(np.where(other, np.nan, self.values), other, kept) if self.units else self
+
+
+def read_numbers(cells: Cells, decimal: Callable[[], str | None]) -> Numbers:
+    """`decimal` is asked for the file's mark only if a value such as 1,234 could have either."""
+    values = None if cells.codes else _plain(cells.array, decimal)
+    if values is not None:
+        infinite = np.isinf(values)
+        return Numbers(np.where(infinite, np.nan, values) if infinite.any() else values, infinite, {})
+    rows, texts = cells.distinct
+    numbers, units, point, comma = _split(texts)
+    if (either := point & comma & matches(numbers, "[.,]")).any():
+        mark = decimal()
+        if mark is None:
+            raise cells.error(
+                "could have a decimal mark or a thousands separator. Say which mark is the decimal one, with "
+                '--decimal or in a plan: decimal = "." or decimal = ","',
+                either[rows],
+            )
+        point = point & ~either if mark == "," else point
+    values = np.where(point, _convert(numbers, point, "."), _convert(numbers, comma & ~point, ","))
+    unit_of, names = arrays.encode(without(units, np.isnan(values)))
+    written = [(at, unit) for at, unit in enumerate(names.to_pylist()) if unit]
+    values[np.isinf(values) | np.isin(unit_of, [at for at, _ in written[MOST_UNITS:]])] = np.nan
+    unreadable = np.isnan(values) & ~is_missing(texts)
+    by_unit = {unit: (unit_of == at)[rows] for at, unit in written[:MOST_UNITS]}
+    return Numbers(values[rows], unreadable[rows], by_unit)
+
+
+def decimal_marks(array: Arrow) -> set[str]:
+    """The marks that some value in a column can only have as a decimal mark, and `UNSURE_COMMA` for 1,234."""
+    if pa.types.is_dictionary(array.type):
+        array = array.cast(array.type.value_type)
+    if not arrays.is_text(array):
+        return set()
+    array = array.cast(pa.string())
+    if (
+        len(array) > _SAMPLE
+        and not arrays.may_contain(array, ",")
+        and decimal_marks(array[:_SAMPLE]) == {"."}
+    ):
+        return {"."}
+    numbers, _, point, comma = _split(pc.utf8_trim_whitespace(pc.unique(array)))
+    found = {".": point & ~comma, ",": comma & ~point, UNSURE_COMMA: point & comma & matches(numbers, ",")}
+    return {mark for mark, values in found.items() if values.any()}
+
+
+def is_missing(texts: Arrow) -> Mask:
+    return to_numpy(pc.is_in(pc.ascii_lower(texts), strings(sorted(MISSING))))
+
+
+def from_percent(values: Any) -> Any:
+    """Rounded, so that 12.3% is exactly the 0.123 that a threshold is written as."""
+    return np.round(values / 100, 15)
+
+
+def _plain(array: Arrow, decimal: Callable[[], str | None]) -> Floats | None:
+    """The values of a column of typed numbers, or of text that Arrow reads as it stands."""
+    if array.type == pa.float32():
+        return _widen(to_numpy(array, np.nan))
+    if arrays.is_number(array):
+        return to_numpy(array.cast(pa.float64(), safe=False), np.nan)
+    if array.type != pa.string():
+        return None
+    try:
+        for part in (array[:_SAMPLE], array):  # A failing cast is slow, so try a few rows first.
+            blank = pc.is_in(part, strings(["", "NA", "N/A", "NULL", "?"]))
+            values = to_numpy(without(part, to_numpy(blank)).cast(pa.float64()), np.nan)
+    except pa.ArrowInvalid:
+        return None
+    size = np.abs(values)
+    if (could_be_thousands := (size >= 1) & (size < 1000)).any():
+        point = to_numpy(pc.find_substring(array, "."), -1)
+        if (
+            could_be_thousands & (point > 0) & (arrays.lengths(array) == point + 4)
+        ).any() and decimal() != ".":
+            return None
+    return values
+
+
+def _widen(values: NDArray[np.float32]) -> Floats:
+    """0.29 in 32 bits is 0.28999999, which would fall short of a threshold of 0.29."""
+    wide = values.astype(np.float64)
+    with np.errstate(all="ignore"):
+        scale = 10.0 ** (6 - np.floor(np.log10(np.abs(wide))))
+        short = np.rint(wide * scale) / scale
+        return np.where(short.astype(np.float32) == values, short, wide)
+
+
+def _split(texts: Arrow) -> tuple[Arrow, Arrow, Mask, Mask]:
+    """The numbers, the units, and which numbers can be read with a decimal point and with a comma."""
+    parts = pc.extract_regex(pc.replace_substring(texts, "\N{MINUS SIGN}", "-"), _PARTS)
+    numbers, units = parts.flatten()
+    return numbers, units, matches(numbers, _FORMS["."]), matches(numbers, _FORMS[","])
+
+
+def _convert(numbers: Arrow, rows: Mask, mark: str) -> Floats:
+    digits = pc.replace_substring_regex(without(numbers, ~rows), rf"[^-+\deE{mark}]", "")
+    return to_numpy(pc.replace_substring(digits, mark, ".").cast(pa.float64()), np.nan)

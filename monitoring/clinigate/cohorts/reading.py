@@ -1,0 +1,235 @@
+"""Reading a whole table as a cohort."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+from datetime import date
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from clinigate.cohorts import subgroups
+from clinigate.cohorts.arrays import Floats, Mask
+from clinigate.cohorts.cohort import Cohort, Kind, Subgroup
+from clinigate.cohorts.columns import Columns, Layout
+from clinigate.cohorts.encoding import check_input, encode_input
+from clinigate.cohorts.filters import outside
+from clinigate.cohorts.formats import Data
+from clinigate.cohorts.headers import name_key
+from clinigate.cohorts.outcomes import read_outcomes, read_scores
+from clinigate.cohorts.times import Times, read_times
+from clinigate.contracts.distribution import Distribution
+from clinigate.contracts.eligibility import Eligibility
+from clinigate.contracts.errors import BadInput
+from clinigate.contracts.inputs import Input
+from clinigate.contracts.manifest import Manifest, Specification
+from clinigate.contracts.plan import Plan
+
+SIMULATED = "simulated"
+ROLES = ("patient", "encounter", "time", "outcome", "score", "compare")
+
+
+def read_cohort(
+    source: Data,
+    plan: Plan,
+    inputs: Sequence[Input] = (),
+    *,
+    optional: Collection[str] = (),
+    distributions: Mapping[str, Distribution] | None = None,
+) -> Cohort:
+    """Read the columns that the plan names (not `onset`), and a model's inputs.
+
+    A name in `optional` that the file lacks is listed in `absent`; any other is an error. The same source
+    always gives the same rows, so a second model's inputs can be read by a second call. For a file of
+    events, pass a plan whose `time` is the onset column: a blank is NaT, and the row is kept.
+    """
+    return _Reader(source, plan, inputs, optional).read(distributions or {})
+
+
+def read_for_model(source: Data, plan: Plan, model: Specification) -> Cohort:
+    """Read a cohort for a recipe or manifest, which names whatever columns the plan does not.
+
+    Its patient, encounter, time and subgroup columns may be absent. Those that the plan names may not.
+    """
+    inputs = {name_key(spec.name): spec.name for spec in model.inputs}
+    groups = {name_key(name): name for name in model.subgroups} | inputs
+    filled: dict[str, Any] = {role: getattr(plan, role) or getattr(model, role) for role in ROLES[:3]}
+    filled["outcome"] = plan.outcome or model.outcome.column
+    if presumed := plan.positive is None and name_key(filled["outcome"]) == name_key(model.outcome.column):
+        filled["positive"] = model.outcome.positive
+    # Promotion and serving look these up by the model's own spelling.
+    chosen = model.subgroups if plan.subgroups is None else plan.subgroups
+    filled["subgroups"] = tuple(dict.fromkeys(groups.get(name_key(name), name) for name in chosen))
+    filled["bands"] = model.bands | {
+        groups.get(name_key(name), name): cuts for name, cuts in plan.bands.items()
+    }
+    filled["eligibility"] = tuple(
+        rule.model_copy(update={"column": inputs.get(name_key(rule.column), rule.column)})
+        for rule in plan.eligibility
+    )
+    named = set(map(name_key, planned_columns(plan)))
+    usual = (model.patient, model.encounter, model.time, *model.subgroups)
+    optional = [name for name in usual if name and name_key(name) not in named]
+    reader = _Reader(source, plan.model_copy(update=filled), model.inputs, optional, presumed)
+    return reader.read(model.distributions if isinstance(model, Manifest) else {})
+
+
+def planned_columns(plan: Plan) -> list[str]:
+    names = [getattr(plan, role) for role in ROLES] + [rule.column for rule in plan.eligibility]
+    names += [*(plan.subgroups or ()), *(name for pair in plan.intersections for name in pair)]
+    return [name for name in names if name]
+
+
+class _Reader:
+    def __init__(
+        self,
+        source: Data,
+        plan: Plan,
+        inputs: Sequence[Input],
+        optional: Collection[str],
+        presumed: bool = False,
+    ) -> None:
+        self.layout = Layout(
+            source, plan, [*planned_columns(plan), SIMULATED], {*optional, SIMULATED}, inputs
+        )
+        lacking = [name for name in self.layout.absent if not self.layout.input(name)]
+        changes: dict[str, Any] = {role: None for role in ROLES if getattr(plan, role) in lacking}
+        if plan.subgroups:
+            changes["subgroups"] = tuple(name for name in plan.subgroups if name not in lacking)
+        self.plan, self.presumed = plan.model_copy(update=changes), presumed
+        self._check_roles()
+        self.columns: Columns = self.layout.load()
+        self.exclusions = self.columns.exclusions
+        self.notes: list[str] = []
+
+    def _check_roles(self) -> None:
+        at, plan = self.layout.positions, self.plan
+        for name in (plan.score, plan.compare, *(spec.name for spec in self.layout.inputs)):
+            if plan.outcome and name in at and at[name] == at[plan.outcome]:
+                raise BadInput(
+                    f"{plan.outcome} is the outcome, so it cannot also predict it. Check the columns."
+                )
+        ids = [at[name] for name in (plan.patient, plan.encounter) if name]
+        for name in (*(plan.subgroups or ()), *(name for pair in plan.intersections for name in pair)):
+            if at.get(name) in ids:
+                raise BadInput(
+                    f"{name} identifies patients, so it cannot be a subgroup. Choose another column."
+                )
+
+    def read(self, distributions: Mapping[str, Distribution]) -> Cohort:
+        plan, columns = self.plan, self.columns
+        for rule in plan.eligibility:
+            self._filter(rule)
+        time = self._time()
+        self.eligible = ~self.exclusions.of_kind(Kind.NOT_A_PATIENT, Kind.INELIGIBLE)
+        inputs = self._inputs(distributions)
+        cohort = Cohort(
+            name=self.layout.source.name,
+            sha256=self.layout.source.sha256,
+            plan=plan,
+            lines=columns.lines,
+            inputs=inputs,
+            **self._scores(),
+            **self._outcome(),
+            time=time,
+            patient=columns.ids(plan.patient) if plan.patient else None,
+            encounter=columns.ids(plan.encounter) if plan.encounter else None,
+            subgroups=self._subgroups(inputs),
+            absent=tuple(name for name in columns.absent if name != SIMULATED),
+            simulated=SIMULATED not in columns.absent
+            and bool((columns.cells(SIMULATED).booleans()[0] == 1).any()),
+            exclusions=self.exclusions,
+        )
+        del self.columns, columns
+        pa.default_memory_pool().release_unused()
+        return replace(cohort, notes=tuple(self.notes))
+
+    def _leave_out(self, rows: Mask, kind: Kind, reason: str) -> None:
+        self.exclusions = self.exclusions.add(rows, kind, reason)
+
+    def _filter(self, rule: Eligibility) -> None:
+        rows = outside(self.columns, rule)
+        patients = self.columns.exclusions.kept
+        if rows[patients].all():
+            raise BadInput(f"No row of {self.layout.source.name} meets the rule '{rule}'. Correct the plan.")
+        if rule.drop and not rows[patients].any():
+            self.notes.append(f"The rule '{rule}' left out no row. Check its spelling.")
+        self._leave_out(rows, Kind.INELIGIBLE, f"not eligible: the rule is that {rule}")
+
+    def _inputs(self, distributions: Mapping[str, Distribution]) -> Floats:
+        matrix = np.empty((len(self.columns.lines), len(self.layout.inputs)), order="F")
+        for at, spec in enumerate(self.layout.inputs):
+            encoded = encode_input(self.columns, spec)
+            self.notes += check_input(self.columns, encoded, self.eligible, distributions)
+            for rows, reason in encoded.faults():
+                self._leave_out(rows, Kind.UNSCORED, reason)
+            matrix[:, at] = encoded.values
+            matrix[encoded.impossible, at] = np.nan
+        return matrix
+
+    def _scores(self) -> dict[str, Any]:
+        plan, fields = self.plan, {}
+        if plan.score:
+            scores = read_scores(self.columns, plan.score, plan.scale, "--scale or `scale` in a plan")
+            self._leave_out(scores.unreadable, Kind.UNSCORED, f"{plan.score} is unreadable")
+            self._leave_out(scores.impossible, Kind.UNSCORED, f"{plan.score} is impossible")
+            self._leave_out(np.isnan(scores.values), Kind.UNSCORED, f"{plan.score} is missing")
+            self.notes += scores.notes
+            fields |= {"score": scores.values, "scale": scores.scale}
+        if plan.compare:
+            remedy = "--compare-scale or `compare_scale` in a plan"
+            scores = read_scores(self.columns, plan.compare, plan.compare_scale, remedy)
+            self.notes += scores.notes
+            fields |= {"compare": scores.values, "compare_scale": scores.scale}
+        return fields
+
+    def _outcome(self) -> dict[str, Any]:
+        if not (name := self.plan.outcome):
+            return {}
+        outcomes = read_outcomes(
+            self.columns.cells(name), self.plan.positive, self.plan.min_cell, self.presumed
+        )
+        self._leave_out(outcomes.unreadable, Kind.NO_OUTCOME, "unreadable outcome")
+        self._leave_out(np.isnan(outcomes.values), Kind.NO_OUTCOME, "missing outcome")
+        self.notes += outcomes.notes
+        return {"outcome": outcomes.values}
+
+    def _time(self) -> Times | None:
+        plan = self.plan
+        span = " ".join(f"{word} {day}" for word, day in (("from", plan.since), ("until", plan.until)) if day)
+        if not plan.time:
+            if span:
+                raise BadInput(f"To take the rows {span}, name their column of dates with --time.")
+            return None
+        times, unreadable, notes = read_times(self.columns.cells(plan.time), plan)
+        self._leave_out(unreadable, Kind.UNSCORED, f"{plan.time} is unreadable")
+        self.notes += notes
+        if span:
+            days = times.local.astype("M8[D]")
+            inside = (days >= np.datetime64(plan.since or date.min)) & (
+                days <= np.datetime64(plan.until or date.max)
+            )
+            if not inside.any():
+                raise BadInput(f"No row of {self.layout.source.name} is dated {span}. Choose other dates.")
+            self._leave_out(~inside & ~unreadable, Kind.INELIGIBLE, f"not eligible: not dated {span}")
+        return times
+
+    def _subgroups(self, inputs: Floats) -> dict[str, Subgroup]:
+        found: dict[str, Subgroup] = {}
+        for name in dict.fromkeys([*(self.plan.subgroups or ()), *sum(self.plan.intersections, ())]):
+            cuts = subgroups.planned_bands(self.columns, name)
+            if spec := self.layout.input(name):
+                values = inputs[:, list(self.layout.inputs).index(spec)]
+                group = subgroups.input_subgroup(spec, values, cuts, self.eligible)
+            else:
+                group = subgroups.read_subgroup(self.columns, name, self.eligible)
+            if group.cuts and not cuts:
+                chosen = ", ".join(f"{cut:g}" for cut in group.cuts)
+                self.notes.append(
+                    f"{name} was cut into bands at {chosen}. A plan's [bands] can choose others."
+                )
+            found[name] = subgroups.in_use(group)
+        return {name: found[name] for name in self.plan.subgroups or ()} | {
+            f"{one} by {other}": subgroups.intersect(f"{one} by {other}", found[one], found[other])
+            for one, other in self.plan.intersections
+        }

@@ -1,0 +1,163 @@
+"""What every kind of table has in common: a header, and rows in blocks."""
+
+import gzip
+import hashlib
+import zlib
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from datetime import date
+from functools import cached_property, partial
+from io import TextIOWrapper
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from clinigate.cohorts.arrays import Arrow, strings, to_arrow
+from clinigate.cohorts.furniture import BLANK, find_furniture
+from clinigate.contracts.errors import BadInput
+
+MOST_ROWS = 50_000_000
+ROWS_A_BLOCK = 65_536
+BLOCK_SIZE = 4 << 20
+LONGEST_LINE = 1 << 20
+GZIP = b"\x1f\x8b"
+
+
+class Block(NamedTuple):
+    table: Arrow
+    lines: NDArray[np.int64]
+    progress: float
+    furniture: dict[int, str]
+    """What each row that is not a patient is."""
+
+
+class Loaded(NamedTuple):
+    column: Callable[[int], Arrow]
+    lines: NDArray[np.int64]
+    furniture: dict[int, str]
+
+
+class Source(ABC):
+    name: str
+    header: tuple[str, ...]
+    units: tuple[str, ...] = ()
+    place = "row"
+    usually_point = True
+    """Whether 1.234 has a decimal point when nothing in the file says otherwise."""
+
+    @property
+    @abstractmethod
+    def sha256(self) -> str: ...
+
+    @abstractmethod
+    def blocks(self) -> Iterator[Block]: ...
+
+    def load(self, positions: Sequence[int]) -> Loaded:
+        """Every row of these columns."""
+        parts: dict[int, list[Arrow]] = {at: [] for at in positions}
+        lines, furniture, rows = [np.empty(0, np.int64)], {}, 0
+        for block in self.blocks():
+            for at, chunks in parts.items():
+                chunks.append(block.table.column(at))
+            lines.append(block.lines)
+            furniture |= {rows + at: what for at, what in block.furniture.items()}
+            rows += len(block.lines)
+            self.check_rows(rows)
+        return Loaded(lambda at: pa.chunked_array(parts[at]), np.concatenate(lines), furniture)
+
+    def check_rows(self, rows: int) -> None:
+        if rows > MOST_ROWS:
+            raise BadInput(f"{self.name} has over {MOST_ROWS:,} rows, the most for a cohort. Take a sample.")
+
+    def text_block(self, columns: Sequence[Arrow], lines: NDArray[np.int64], progress: float) -> Block:
+        """A block of text, less its blank rows."""
+        furniture = find_furniture(columns, self.header)
+        table = pa.record_batch(list(columns), names=list(self.header))
+        if blank := [at for at, what in furniture.items() if what == BLANK]:
+            kept = np.delete(np.arange(len(lines)), blank)
+            furniture = {int(kept.searchsorted(at)): what for at, what in furniture.items() if what != BLANK}
+            table, lines = table.take(to_arrow(kept)), lines[kept]
+        return Block(table, lines, progress, furniture)
+
+
+class File(Source):
+    def __init__(self, path: Path) -> None:
+        self.path, self.name = path, path.name
+
+    @cached_property
+    def sha256(self) -> str:
+        with self.path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+class TextFile(File):
+    place = "line"
+
+    @contextmanager
+    def _bytes(self) -> Iterator[tuple[Any, Callable[[], float]]]:
+        with self.path.open("rb") as file:
+            size = self.path.stat().st_size
+            try:
+                yield (
+                    gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == GZIP else file,
+                    lambda: file.tell() / size,
+                )
+            except (EOFError, gzip.BadGzipFile, zlib.error):
+                raise BadInput(f"{self.name} is cut short or damaged. Copy or export it again.") from None
+            except UnicodeError:
+                raise self._not_text() from None
+
+    def _not_text(self) -> BadInput:
+        return BadInput(
+            f"{self.name} is not text in one encoding that can be read. Save it as CSV in UTF-8, "
+            "or as Excel, Parquet or JSON Lines."
+        )
+
+    @cached_property
+    def _encoding(self) -> str:
+        from charset_normalizer import from_bytes
+
+        with self._bytes() as (file, _):
+            # ASCII says nothing about the encoding, and a sample must not end inside a character.
+            raw = next((part for part in iter(partial(file.read, 1 << 16), b"") if not part.isascii()), b"")
+            while not raw[-1:].isascii() and len(raw) < LONGEST_LINE and (more := file.read(2)):
+                raw += more
+        match = from_bytes(raw, cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
+        if match is None:
+            raise self._not_text()
+        return "utf_8_sig" if match.encoding == "utf_8" else match.encoding
+
+    @contextmanager
+    def text(self) -> Iterator[tuple[TextIOWrapper, Callable[[], float]]]:
+        """The text, with every kind of line end made a newline, and the share of it that has been read."""
+        with self._bytes() as (file, progress), TextIOWrapper(file, self._encoding) as text:
+            yield text, progress
+
+    def read_line(self, text: TextIOWrapper) -> str:
+        line = text.readline(LONGEST_LINE)
+        if len(line) == LONGEST_LINE:
+            raise BadInput(f"{self.name} has a line of over {LONGEST_LINE:,} characters. Is it a table?")
+        return line
+
+    def read_block(self, text: TextIOWrapper) -> str:
+        """Whole lines."""
+        return text.read(BLOCK_SIZE) + self.read_line(text)
+
+
+def as_text(cell: object) -> str:
+    """A typed cell, written so that it reads back the same beside cells of text."""
+    if isinstance(cell, str):
+        return cell
+    if isinstance(cell, float):
+        text = str(int(cell)) if cell.is_integer() and abs(cell) < 1e15 else str(cell)
+        # 1.2340 cannot be taken for 1234.
+        return f"{text}0" if text[-4:-3] == "." and 1 <= abs(cell) < 1000 else text
+    return cell.isoformat() if isinstance(cell, date) else "" if cell is None else str(cell)
+
+
+def text_columns(rows: Sequence[Sequence[str]]) -> list[Arrow]:
+    return [strings(column) for column in zip(*rows, strict=True)]

@@ -1,0 +1,159 @@
+"""Subgroups: a column's levels, bands of a number, and intersections."""
+
+import re
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from clinigate.cohorts.arrays import Floats, Mask
+from clinigate.cohorts.cells import Cells
+from clinigate.cohorts.cohort import MISSING_LEVEL, Subgroup
+from clinigate.cohorts.columns import Columns
+from clinigate.cohorts.headers import name_key
+from clinigate.cohorts.marks import BLANKS, label_key
+from clinigate.contracts.errors import BadInput
+from clinigate.contracts.inputs import Input
+
+MOST_LEVELS = 200
+MOST_UNBANDED = 12
+AGE_BANDS = (18.0, 45.0, 65.0, 80.0)
+CODE_WORDS = {"id", "code", "cd", "no", "nbr", "key", "ward", "unit", "site", "hospital", "clinic", "zip"}
+CODE_WORDS |= {"facility", "department", "dept", "type", "drg", "year", "mrn", "csn", "region"}
+
+
+def words(name: str) -> list[str]:
+    return re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
+
+
+def read_subgroup(columns: Columns, name: str, rows: Mask) -> Subgroup:
+    """A column that is not a model's input. Bands are chosen, and levels counted, in `rows`."""
+    cells, cuts = columns.cells(name), planned_bands(columns, name)
+    if cuts or (not is_code(name) and len(cells.distinct[1]) > MOST_UNBANDED):
+        try:
+            values, unreadable, _ = columns.parse_numbers(cells).allowing("%")
+        except BadInput:
+            if cuts or len(cells.distinct[1]) > MOST_LEVELS:
+                raise
+        else:
+            mainly_numbers = np.count_nonzero(~np.isnan(values)) > 4 * np.count_nonzero(unreadable)
+            if cuts := cuts or (mainly_numbers and choose_bands(name, values[rows])) or ():
+                banded = _banded(values, cuts)
+                if not unreadable.any():
+                    return banded
+                # Text among the numbers, such as "90+", keeps a level of its own.
+                texts = by_label(cells, unreadable)
+                levels = tuple(dict.fromkeys((*banded.levels[:-1], *texts.levels)))
+                renumbered = np.array([levels.index(level) for level in (*banded.levels, *texts.levels)])
+                codes = np.where(unreadable, texts.codes + len(banded.levels), banded.codes)
+                return Subgroup(renumbered[codes].astype(np.int16), levels, cuts)
+    return by_label(cells, rows)
+
+
+def input_subgroup(spec: Input, values: Floats, cuts: Sequence[float], rows: Mask) -> Subgroup:
+    """A model's input, in the model's units and levels."""
+    if not spec.numeric:
+        return _with_missing(values, spec.labels)
+    if cuts := cuts or choose_bands(spec.name, values[rows]):
+        return _banded(values, tuple(cuts))
+    distinct = np.unique(values[rows & ~np.isnan(values)])
+    codes = np.where(np.isin(values, distinct), distinct.searchsorted(values), np.nan)
+    return _with_missing(codes, [_number(value) for value in distinct])
+
+
+def intersect(name: str, first: Subgroup, second: Subgroup) -> Subgroup:
+    pairs = first.codes.astype(np.int32) * len(second.levels) + second.codes
+    levels = [f"{one}, {other}" for one in first.levels for other in second.levels]
+    both = _compact(pairs, levels)
+    if len(both.levels) > MOST_LEVELS:
+        raise BadInput(f"{name} has {len(both.levels):,} levels, and the most is {MOST_LEVELS}. Merge some.")
+    return both
+
+
+def in_use(subgroup: Subgroup) -> Subgroup:
+    """Without the levels that no row has."""
+    return _compact(subgroup.codes, subgroup.levels, subgroup.cuts)
+
+
+def is_code(name: str) -> bool:
+    """Whether a column's name says that its numbers are labels, as hospital_id does."""
+    return bool(CODE_WORDS.intersection(words(name)[-1:]))
+
+
+def planned_bands(columns: Columns, name: str) -> tuple[float, ...]:
+    return next(
+        (cuts for key, cuts in columns.layout.plan.bands.items() if name_key(key) == name_key(name)), ()
+    )
+
+
+def choose_bands(name: str, values: Floats) -> tuple[float, ...]:
+    """The usual bands of age, or else rounded quartiles. None for a number with few values."""
+    values = np.sort(values[~np.isnan(values)])
+    if np.count_nonzero(np.diff(values)) < MOST_UNBANDED:
+        return ()
+    years = (
+        "age" in words(name) and values[-1] < 130 and not {"gestational", "days", "months"} & {*words(name)}
+    )
+    if years and len(cuts := [cut for cut in AGE_BANDS if values[0] < cut <= values[-1]]) > 1:
+        return tuple(cuts)
+    quartiles = values[len(values) * np.arange(1, 4) // 4]
+    spread = quartiles[2] - quartiles[0] or values[-1] - values[0]
+    digits = 1 - int(np.floor(np.log10(spread))) - int(spread >= 30)
+    rounded = {round(float(quartile), max(digits, 0) if spread < 30 else digits) for quartile in quartiles}
+    return tuple(sorted(cut for cut in rounded if cut > values[0])) or (float(values[values > values[0]][0]),)
+
+
+def by_label(cells: Cells, rows: Mask) -> Subgroup:
+    """Each spelling is shown as its commonest form. Labels that only other rows have count as missing."""
+    counts = np.bincount(cells.distinct[0][rows], minlength=len(cells.distinct[1]))
+    _require_few(cells, np.count_nonzero(counts) // 10, np.count_nonzero(counts), rows)
+    keys = [label_key(label) for label in cells.labels]
+    blanks = BLANKS - {label_key(to) for to in cells.codes.values() if to} - ({"-"} if "+" in keys else set())
+    shown: dict[str, str] = {}
+    for at in sorted(np.flatnonzero(counts).tolist(), key=lambda at: (-counts[at], cells.labels[at])):
+        if keys[at] not in blanks:
+            label = " ".join(cells.labels[at].split())
+            shown.setdefault(keys[at], keys[at] if re.fullmatch(r"-?\d+", keys[at]) else label)
+    _require_few(cells, len(shown), len(shown), rows)
+    order = {key: code for code, key in enumerate(sorted(shown, key=_reading_order))}
+    codes = np.array([order.get(key, len(order)) for key in keys], np.int16)[cells.distinct[0]]
+    return Subgroup(codes, (*(shown[key] for key in order), MISSING_LEVEL))
+
+
+def _require_few(cells: Cells, levels: int, values: int, rows: Mask) -> None:
+    # A level's name is printed in reports, so a column of ids or names must never be one.
+    if levels > MOST_LEVELS or levels > max(20, np.count_nonzero(rows) / 2):
+        raise cells.error(
+            f"it has {values:,} different values, too many for a subgroup (at most {MOST_LEVELS}, and not "
+            "one a patient). Choose another column, or group its values with `codes` or `bands` in a plan."
+        )
+
+
+def _reading_order(label: str) -> list[tuple[float, str]]:
+    """Ward 2 before ward 10."""
+    parts = re.findall(r"(\d+(?:\.\d+)?)|(\D+)", label)
+    return [(float(number), number) if number else (np.inf, text) for number, text in parts]
+
+
+def _banded(values: Floats, cuts: tuple[float, ...]) -> Subgroup:
+    edges = [_number(cut) for cut in cuts]
+    levels = (f"<{edges[0]}", *(f"{a} to <{b}" for a, b in pairwise(edges)), f"{edges[-1]}+", MISSING_LEVEL)
+    codes = np.searchsorted(cuts, values, side="right").astype(np.int16)
+    codes[np.isnan(values)] = len(levels) - 1
+    return Subgroup(codes, levels, cuts)
+
+
+def _with_missing(codes: Floats, levels: Sequence[str]) -> Subgroup:
+    return Subgroup(np.where(np.isnan(codes), len(levels), codes).astype(np.int16), (*levels, MISSING_LEVEL))
+
+
+def _compact(codes: NDArray[Any], levels: Sequence[str], cuts: tuple[float, ...] = ()) -> Subgroup:
+    used = np.bincount(codes, minlength=len(levels)) > 0
+    renumbered = (np.cumsum(used) - 1).astype(np.int16)
+    return Subgroup(renumbered[codes], tuple(levels[at] for at in np.flatnonzero(used)), cuts)
+
+
+def _number(value: float) -> str:
+    return f"{value:.10g}"

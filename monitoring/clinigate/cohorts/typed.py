@@ -1,0 +1,110 @@
+"""Parquet files and DataFrames, whose columns have types of their own."""
+
+import hashlib
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pyarrow as pa
+
+from clinigate.cohorts.arrays import Arrow, strings, whole
+from clinigate.cohorts.furniture import TOTALS, find_furniture
+from clinigate.cohorts.sources import ROWS_A_BLOCK, Block, File, Loaded, Source, as_text
+from clinigate.contracts.errors import BadInput
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+ROWS_SEARCHED_FOR_TOTALS = 200
+
+
+class Parquet(File):
+    def __init__(self, path: Path) -> None:
+        super().__init__(path)
+        with self._open() as file:
+            self.header = tuple(file.schema_arrow.names)
+            self._rows: int = file.metadata.num_rows
+
+    @contextmanager
+    def _open(self) -> Iterator[Any]:
+        from pyarrow.parquet import ParquetFile
+
+        try:
+            with ParquetFile(self.path, pre_buffer=False, page_checksum_verification=True) as file:
+                yield file
+        except (pa.ArrowException, OSError, UnicodeError):
+            raise BadInput(f"{self.name} is cut short or damaged. Copy or export it again.") from None
+
+    def blocks(self) -> Iterator[Block]:
+        done = 0
+        with self._open() as file:
+            for batch in file.iter_batches(ROWS_A_BLOCK, use_threads=False):
+                lines = np.arange(len(batch)) + done + 1
+                done += len(batch)
+                yield Block(batch, lines, done / self._rows, {})
+
+    def load(self, positions: Sequence[int]) -> Loaded:
+        """Each column is read when it is used, so that only one is in memory at a time."""
+
+        def column(at: int) -> Arrow:
+            with self._open() as file:
+                return file.read([self.header[at]], use_threads=False).column(self.header[at])
+
+        self.check_rows(self._rows)
+        return Loaded(column, np.arange(self._rows) + 1, {})
+
+
+class Frame(Source):
+    name = "DataFrame"
+
+    def __init__(self, frame: "pd.DataFrame") -> None:
+        named = [name for name in frame.index.names if name is not None and name not in frame.columns]
+        self._frame = frame.reset_index(named) if named else frame
+        self.header = tuple(map(str, self._frame.columns))
+
+    @cached_property
+    def sha256(self) -> str:
+        from pandas.util import hash_pandas_object
+
+        digest = hashlib.sha256(repr(self.header).encode())
+        for _, column in self._frame.items():
+            hashable = column.astype(str) if column.dtype == object else column
+            digest.update(hash_pandas_object(hashable, index=False).to_numpy().tobytes())
+        return digest.hexdigest()
+
+    def _column(self, at: int) -> Arrow:
+        series = self._frame.iloc[:, at]
+        # Arrow would give every time in a column of objects the first one's UTC offset.
+        if series.dtype != object:
+            try:
+                return whole(pa.array(series))
+            except (pa.ArrowException, TypeError):
+                pass
+        return _text(series)
+
+    @cached_property
+    def _totals(self) -> dict[int, str]:
+        """A frame read from a spreadsheet may end with its totals."""
+        tail = self._frame.tail(ROWS_SEARCHED_FOR_TOTALS)
+        columns = [_text(column) for _, column in tail.items()]
+        found = find_furniture(columns, self.header) if len(tail) else {}
+        return {len(self._frame) - len(tail) + at: what for at, what in found.items() if what == TOTALS}
+
+    def blocks(self) -> Iterator[Block]:
+        table = pa.record_batch([self._column(at) for at in range(len(self.header))], names=list(self.header))
+        for start in range(0, len(table), ROWS_A_BLOCK):
+            part = table.slice(start, ROWS_A_BLOCK)
+            totals = {at - start: what for at, what in self._totals.items() if 0 <= at - start < len(part)}
+            yield Block(part, np.arange(len(part)) + start + 1, (start + len(part)) / len(table), totals)
+
+    def load(self, positions: Sequence[int]) -> Loaded:
+        self.check_rows(len(self._frame))
+        return Loaded(self._column, np.arange(len(self._frame)) + 1, self._totals)
+
+
+def _text(series: "pd.Series[Any]") -> Arrow:
+    cells = zip(series.tolist(), series.isna().tolist(), strict=True)
+    return strings(["" if missing else as_text(cell) for cell, missing in cells])

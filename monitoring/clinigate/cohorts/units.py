@@ -1,0 +1,99 @@
+"""Noticing that a column is in another unit than the model's."""
+
+import re
+from collections.abc import Iterator
+
+import numpy as np
+
+from clinigate.cohorts.arrays import Floats
+from clinigate.cohorts.cells import FEWEST_TO_JUDGE, Cells
+from clinigate.contracts.distribution import Distribution
+from clinigate.contracts.inputs import Conversion, Input
+from clinigate.contracts.spelling import fold_unit
+
+# Only to name a unit that the model does not declare: nothing is converted by these.
+# The input's name, two units, and how many of the second make one of the first.
+COMMON = (
+    ("creat", "mg/dL", "umol/L", 88.4),
+    ("bili", "mg/dL", "umol/L", 17.1),
+    ("gluc", "mmol/L", "mg/dL", 18.016),
+    ("chol|ldl|hdl", "mmol/L", "mg/dL", 38.67),
+    ("bun|urea", "mmol/L", "mg/dL", 2.8),
+    ("", "g/dL", "g/L", 10),
+    ("", "kg", "lb", 2.20462),
+    ("", "m", "cm", 100),
+    ("", "in", "cm", 2.54),
+    ("", "kPa", "mmHg", 7.50062),
+)
+_SAMPLE = 20_000
+
+
+def check_unit(
+    cells: Cells, spec: Input, written: Floats, stated: str | None, training: Distribution | None
+) -> list[str]:
+    """Refuse a column that is plainly in another unit, and return a note on one that may be."""
+    written = written[~np.isnan(written)]
+    if len(written) < FEWEST_TO_JUDGE:
+        return []
+    written = written[:: len(written) // _SAMPLE + 1]
+    conversion = spec.conversion(stated) if stated else None
+    values = conversion.apply(written) if conversion else written
+    assert spec.range
+    possible = _within(values, spec.range)
+    trained = training if training and len(training.edges) > FEWEST_TO_JUDGE else None
+    seen = _central(trained, 0.01) if trained else spec.training_range or spec.range
+    usual = _central(trained, 0.1) if trained else seen
+    median, unit = float(np.median(written)), stated or spec.unit or ""
+    finding = f"its median of {median:.3g} {unit}".rstrip()
+
+    if possible.mean() < 0.5 or not _within(np.median(values), seen):
+        other = _better_unit(spec, unit, written, usual)
+        if other and (possible.mean() < 0.5 or not stated):
+            keep = "" if possible.mean() < 0.5 else f" If it really is in {unit}, say so in the same way."
+            raise cells.error(f"{finding} looks like {other}. {_remedy(spec, other)}{keep}")
+        guess = f"It looks like {other}" if other else "Check its unit"
+        return [f"{spec.name}: {finding} is outside what the model has seen. {guess}."]
+    if not _within(np.median(values), usual) and trained and not stated:
+        if other := _better_unit(spec, unit, written, _central(trained, 0.25)):
+            return [f"{spec.name}: {finding} is unusual, and may be in {other}. {_remedy(spec, other)}"]
+    elif np.count_nonzero(~possible) > 1 and (other := _better_unit(spec, unit, written[~possible], usual)):
+        return [f"{spec.name}: the impossible values look like {other}. Put the whole column in one unit."]
+    return []
+
+
+def _central(training: Distribution, tail: float) -> tuple[float, float]:
+    return training.quantile(tail), training.quantile(1 - tail)
+
+
+def _within(values: Floats | np.floating, limits: tuple[float, float]) -> np.ndarray:
+    return np.asarray((values >= limits[0]) & (values <= limits[1]))
+
+
+def _better_unit(spec: Input, unit: str, written: Floats, usual: tuple[float, float]) -> str | None:
+    """The unit in which most values are usual, if it makes their median usual and nearly all possible."""
+    assert spec.range
+    fits = {}
+    for other, conversion in _conversions(spec):
+        values = conversion.apply(written)
+        if _within(np.median(values), usual) and _within(values, spec.range).mean() >= 0.9:
+            fits.setdefault(other, _within(values, usual).mean())
+    others = [other for other in fits if fold_unit(other) != fold_unit(unit)]
+    return max(others, key=fits.__getitem__, default=None)
+
+
+def _conversions(spec: Input) -> Iterator[tuple[str, Conversion]]:
+    if not spec.unit:
+        return
+    yield spec.unit, Conversion(factor=1)
+    yield from spec.other_units.items()
+    for name, first, second, ratio in COMMON:
+        for own, other, factor in ((first, second, 1 / ratio), (second, first, ratio)):
+            relevant = fold_unit(own) == fold_unit(spec.unit) and re.search(name, spec.name.lower())
+            if relevant and not spec.conversion(other):
+                yield other, Conversion(factor=factor)
+
+
+def _remedy(spec: Input, unit: str) -> str:
+    if spec.conversion(unit):
+        return f'If so, put this in a plan: [columns.{spec.name}] unit = "{unit}".'
+    return f"If so, convert the column to {spec.unit}."

@@ -1,0 +1,138 @@
+"""Writing tables. A file appears only when it is whole, and only its owner can read it."""
+
+import gzip
+import json
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from clinigate.cohorts import arrays
+from clinigate.cohorts.arrays import Arrow, matches, string, strings, to_arrow
+from clinigate.cohorts.cohort import Cohort
+from clinigate.cohorts.formats import Data
+from clinigate.cohorts.headers import find_column
+from clinigate.cohorts.sources import ROWS_A_BLOCK
+from clinigate.contracts.errors import BadInput
+from clinigate.contracts.files import replacing
+
+SEPARATORS = {".csv": ",", ".tsv": "\t"}
+SUFFIXES = (*SEPARATORS, ".jsonl", ".parquet")
+_FORMULA = r"^[\s]*[-=+@]"
+_HARMLESS = r"^\s*([-+]+|[-+][\d.,][\d., ]*(e[-+]?\d+)?%?)\s*$"
+
+
+class TableWriter:
+    def __init__(self, file: Any, suffix: str, stack: ExitStack) -> None:
+        self._file, self._suffix, self._stack = file, suffix, stack
+        self._parquet: Any = None
+        self._started = False
+
+    def write(self, table: Arrow | None, added: Mapping[str, NDArray[Any]]) -> None:
+        """A chunk's table, and new columns of numbers (NaN is blank), booleans or text; masked is blank."""
+        names, columns = (table.schema.names, table.columns) if table is not None else ([], [])
+        if taken := [name for name in added if not self._started and find_column(name, names)]:
+            raise BadInput(f"The file already has a column '{taken[0]}'. Rename or remove it first.")
+        names, columns = [*names, *added], [*columns, *map(_as_arrow, added.values())]
+        if self._suffix in SEPARATORS:
+            if not self._started:
+                self._delimited([strings([name]) for name in names])
+            self._delimited(columns)
+        else:
+            batch = pa.record_batch(columns, names=_unique(names))
+            self._write_parquet(batch) if self._suffix == ".parquet" else self._write_json(batch)
+        self._started = True
+
+    def _delimited(self, columns: Sequence[Arrow]) -> None:
+        separator = SEPARATORS[self._suffix]
+        rows = pc.binary_join_element_wise(
+            *(_cell(column, separator) for column in columns), string(separator)
+        )
+        lines = pc.binary_join_element_wise(rows, string(""), string("\n"))
+        self._file.write(lines.buffers()[2][: int(arrays.lengths(lines).sum())])
+
+    def _write_parquet(self, batch: Arrow) -> None:
+        if self._parquet is None:
+            from pyarrow.parquet import ParquetWriter
+
+            self._parquet = self._stack.enter_context(ParquetWriter(self._file, batch.schema))
+        self._parquet.write_batch(batch)
+
+    def _write_json(self, batch: Arrow) -> None:
+        finite = [
+            arrays.without(column, ~arrays.to_numpy(pc.is_finite(column)))
+            if pa.types.is_floating(column.type)
+            else column
+            for column in batch.columns
+        ]
+        encode = json.JSONEncoder(default=str).encode
+        rows = pa.record_batch(finite, names=batch.schema.names).to_pylist()
+        self._file.write("".join(f"{encode(row)}\n" for row in rows).encode())
+
+
+@contextmanager
+def write_table(path: Path, source: "Data | None" = None) -> Iterator[TableWriter]:
+    """CSV, TSV or JSON Lines, gzipped or not, or Parquet, by suffix. It never replaces `source`."""
+    name = path.name.lower()
+    suffix = Path(name.removesuffix(".gz")).suffix
+    if suffix not in SUFFIXES or name.endswith(".parquet.gz"):
+        raise BadInput(f"Cannot write {path.name}. End its name with {', '.join(SUFFIXES)} or .csv.gz.")
+    if path.is_dir():
+        raise BadInput(f"{path} is a folder. Name a file.")
+    if isinstance(source, str | os.PathLike) and path.exists() and path.samefile(source):
+        raise BadInput(f"{path} is the file being read. Write to another.")
+    with ExitStack() as stack:
+        file: Any = stack.enter_context(replacing(path))
+        if name.endswith(".gz"):
+            file = stack.enter_context(gzip.GzipFile("", "wb", compresslevel=4, fileobj=file))
+        yield TableWriter(file, suffix, stack)
+
+
+def write_left_out(path: Path, cohort: Cohort) -> None:
+    """A CSV file of each left-out row's line and reason. It holds no patient's values."""
+    rows = np.flatnonzero(~cohort.kept)
+    reasons = np.array([reason.text for reason in cohort.exclusions.reasons], object)
+    with write_table(path) as writer:
+        for start in range(0, len(rows) or 1, ROWS_A_BLOCK):
+            part = rows[start : start + ROWS_A_BLOCK]
+            writer.write(None, {"line": cohort.lines[part], "reason": reasons[cohort.exclusions.codes[part]]})
+
+
+def _as_arrow(values: NDArray[Any]) -> Arrow:
+    blank, data = np.ma.getmaskarray(values), np.ma.getdata(values)
+    if data.dtype.kind in "OU":
+        texts: dict[str, int] = {}
+        codes = np.array([texts.setdefault(text or "", len(texts)) for text in data.tolist()], np.int32)
+        return strings(list(texts)).take(to_arrow(codes, blank))
+    return to_arrow(data, blank | np.isnan(data))
+
+
+def _cell(column: Arrow, separator: str) -> Arrow:
+    """Text that a spreadsheet will show and never run, in quotes where it needs them."""
+    try:
+        texts = pc.coalesce(column.cast(pa.string()), string(""))
+    except pa.ArrowException:
+        texts = strings(["" if value is None else str(value) for value in column.to_pylist()])
+    if arrays.is_number(column):
+        return texts
+    if arrays.may_contain(texts, "-=+@") and (risky := matches(texts, _FORMULA)).any():
+        escaped = pc.binary_join_element_wise(string("'"), texts, string(""))
+        texts = pc.if_else(to_arrow(risky & ~matches(texts, _HARMLESS)), escaped, texts)
+    # A spreadsheet set up for another country splits at semicolons.
+    if arrays.may_contain(texts, special := f'{separator};"\r\n'):
+        quoted = pc.binary_join_element_wise(
+            string('"'), pc.replace_substring(texts, '"', '""'), string('"'), string("")
+        )
+        texts = pc.if_else(to_arrow(matches(texts, f"[{special}]")), quoted, texts)
+    return texts
+
+
+def _unique(names: Sequence[str]) -> list[str]:
+    """Parquet and JSON would lose one of two columns with the same name."""
+    return [name if name not in names[:at] else f"{name}_{at + 1}" for at, name in enumerate(names)]
