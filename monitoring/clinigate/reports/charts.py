@@ -1,0 +1,137 @@
+"""A validation's four charts, each with the chosen threshold marked."""
+
+from collections.abc import Callable
+
+from clinigate.reports import formats
+from clinigate.reports.axes import Axis
+from clinigate.reports.plots import Figure, Plot, Point
+from clinigate.validation.measures import Measure
+from clinigate.validation.result import Validation
+
+ALL = (0, 0.2, 0.4, 0.6, 0.8, 1)
+
+
+def figures(result: Validation) -> list[Figure]:
+    """Those that cannot be drawn carry the reason."""
+    return [
+        Figure(name, title, how_to_read, draw(result))
+        if getattr(result.charts, name)
+        else Figure(
+            name, title, how_to_read, None, result.charts.reasons.get(name, "there is too little data")
+        )
+        for name, title, how_to_read, draw in _CHARTS
+    ]
+
+
+def _calibration(result: Validation) -> Plot:
+    curve = result.charts.calibration
+    highest = max(*(max(point.risk, point.high) for point in curve), result.threshold or 0)
+    x, y = (
+        Axis.covering(0, min(highest, 1), title=title, percent=True)
+        for title in ("Predicted risk", "Share who had the event")
+    )
+    overall = result.overall
+    plot = Plot(x, y, f"O:E is {overall.oe.text()} and the slope is {overall.calibration.slope.text()}.")
+    plot.band([(at.risk, at.low) for at in curve], [(at.risk, at.high) for at in curve], "95% band")
+    plot.line([(0, 0), (x.high, x.high)], "reference", "Perfect")
+    plot.line([(at.risk, max(at.observed, 0)) for at in curve], "main", "This model")
+    return _with_threshold(plot, result)
+
+
+def _roc(result: Validation) -> Plot:
+    x = Axis(0, 1, ALL, "Flagged among those without the event", percent=True)
+    y = Axis(0, 1, ALL, "Flagged among those with the event", percent=True)
+    plot = Plot(x, y, f"The area under the curve is {result.overall.auc.text()}.")
+    plot.line([(0, 0), (1, 1)], "reference", "Chance")
+    if (other := result.comparison) and other.roc:
+        plot.line([(at.false_positive_rate, at.sensitivity) for at in other.roc], "other", other.title)
+    plot.line([(at.false_positive_rate, at.sensitivity) for at in result.charts.roc], "main", "This model")
+    for chosen in result.overall.thresholds[:1]:
+        if point := _point(chosen.false_positive_rate, chosen.sensitivity):
+            plot.dot(point, _threshold_label(chosen.threshold, result))
+    return plot
+
+
+def _decision(result: Validation) -> Plot:
+    curve = result.charts.decision
+    other = result.comparison.decision if result.comparison else []
+    best = 100 * max(max(at.model, at.treat_all, 1e-4) for at in [*curve, *other])
+    x = Axis.covering(0, curve[-1].threshold, result.threshold or 0, title="Threshold", percent=True)
+    scale = Axis.covering(0, best)
+    y = Axis(-scale.high / 8, scale.high, scale.ticks, "Net benefit per 100 patients")
+    plot = Plot(x, y, "Net benefit at each threshold, beside that of treating everyone and no one.")
+    plot.line([(0, 0), (x.high, 0)], "baseline", "Treat no one")
+    plot.line([(at.threshold, 100 * at.treat_all) for at in curve], "reference", "Treat everyone")
+    if result.comparison and other:
+        plot.line([(at.threshold, 100 * at.model) for at in other], "other", result.comparison.title)
+    plot.line([(at.threshold, 100 * at.model) for at in curve], "main", "This model")
+    return _with_threshold(plot, result)
+
+
+def _distribution(result: Validation) -> Plot:
+    bins, risks = result.charts.distribution, result.scale == "probability"
+    reach = [
+        bins[0].low,
+        bins[-1].high,
+        *[0] * risks,
+        *(at.threshold for at in result.overall.thresholds[:1]),
+    ]
+    x = Axis.covering(*reach, title="Predicted risk" if risks else "Score", percent=risks)
+    # Bins differ in width, so a bar's area is its share of the group. A constant score has no width at all.
+    sliver = (x.high - x.low) / 100
+    spans = [(at.low, at.high) if at.high > at.low else (at.low - sliver, at.low + sliver) for at in bins]
+    groups = [at.events for at in bins], [at.non_events for at in bins]
+    above, below = (
+        [count / (sum(counts) or 1) / (high - low) for count, (low, high) in zip(counts, spans, strict=True)]
+        for counts in groups
+    )
+    tallest = max(*above, *below) or 1
+    y = Axis(-1.05 * max(*below, tallest / 3), 1.05 * max(*above, tallest / 3), title="Share of each group")
+    with_event, without = (f"{sum(counts):,}" for counts in groups)
+    plot = Plot(x, y, f"The scores of {with_event} with the event, above those of {without} without it.")
+    plot.bars([(*span, height) for span, height in zip(spans, above, strict=True)], "solid", "With the event")
+    plot.bars([(*span, -height) for span, height in zip(spans, below, strict=True)], "hollow", "Without")
+    plot.line([(x.low, 0), (x.high, 0)], "baseline")
+    return _with_threshold(plot, result)
+
+
+def _with_threshold(plot: Plot, result: Validation) -> Plot:
+    if result.threshold is not None:
+        plot.rule(result.threshold, _threshold_label(result.threshold, result))
+    return plot
+
+
+def _threshold_label(threshold: float, result: Validation) -> str:
+    return f"Threshold, {formats.score(threshold, result.scale)}"
+
+
+def _point(x: Measure, y: Measure) -> Point | None:
+    return None if x.estimate is None or y.estimate is None else (x.estimate, y.estimate)
+
+
+_CHARTS: list[tuple[str, str, str, Callable[[Validation], Plot]]] = [
+    (
+        "calibration",
+        "Calibration curve",
+        "Risks are right on the diagonal, too high where the curve runs below it, and too low above.",
+        _calibration,
+    ),
+    (
+        "roc",
+        "ROC curve",
+        "The nearer the curve comes to the top left corner, the better the model tells patients apart.",
+        _roc,
+    ),
+    (
+        "decision",
+        "Decision curve",
+        "The model helps at thresholds where its line is above both treating everyone and treating no one.",
+        _decision,
+    ),
+    (
+        "distribution",
+        "Scores by outcome",
+        "Area shows each group's share of patients: the further right the upper group lies, the better.",
+        _distribution,
+    ),
+]

@@ -1,0 +1,49 @@
+"""How numbers, dates and names are written in every document."""
+
+from collections.abc import Sequence
+from datetime import date
+
+LONGEST_NAME = 160
+
+
+def number(value: float, style: str = ",.8g") -> str:
+    """With a true minus sign, and never a negative zero."""
+    if abs(value) >= 1e6 and style.endswith("f"):
+        style = ".2g"
+    sign = "+" if style.startswith("+") else ""
+    return f"{value:{sign}z{style.removeprefix('+')}}".replace("-", "\N{MINUS SIGN}")
+
+
+def score(value: float, scale: str) -> str:
+    """A score or threshold in full, since a rounded threshold would flag other patients."""
+    return number(value) if scale == "points" else f"{number(100 * value)}%"
+
+
+def day(when: date) -> str:
+    return f"{when.day} {when:%b %Y}"
+
+
+def days(first: date | None, last: date | None) -> str:
+    return f"{day(first)} to {day(last)}" if first and last else "Not recorded"
+
+
+def name(text: str) -> str:
+    """Shortened in the middle, since long names often differ only at the end."""
+    keep = LONGEST_NAME // 2
+    return text if len(text) <= LONGEST_NAME else f"{text[:keep]}…{text[-keep:]}"
+
+
+def first_few(names: Sequence[str], characters: int) -> list[str]:
+    """As many names as fit, and at least one."""
+    shown: list[str] = []
+    for text in map(name, names):
+        characters -= len(text) + 2
+        if shown and characters < 0:
+            break
+        shown.append(text)
+    return shown
+
+
+def sentence(text: str) -> str:
+    """A reason that was written to follow a colon, standing alone."""
+    return text[:1].upper() + text[1:] + "." * (not text.endswith("."))

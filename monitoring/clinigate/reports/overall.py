@@ -1,0 +1,270 @@
+"""The tables of a report that describe the whole cohort."""
+
+import json
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from clinigate.reports import formats
+from clinigate.reports.tables import Cell, Column, Row, Table, count_cell, measure_cell
+from clinigate.validation.measures import Measure, Performance, Threshold
+from clinigate.validation.result import Comparison, Repeated, Validation
+
+MOST_ROWS = 100
+
+
+def flow(result: Validation) -> Table:
+    first, *steps = result.cohort.flow
+    rows = [
+        Row([Cell(first.label), Cell(""), count_cell(first.remaining)], strong=True),
+        *(
+            Row(
+                [
+                    Cell(formats.name(step.label)),
+                    Cell(f"\N{MINUS SIGN}{step.removed:,}"),
+                    count_cell(step.remaining),
+                ]
+            )
+            for step in steps
+            if step.removed
+        ),
+        Row([Cell("Analysed"), Cell(""), count_cell(result.overall.n)], strong=True),
+    ]
+    columns = [Column(result.cohort.unit.capitalize(), prose=True), Column("Left out"), Column("Remaining")]
+    return Table("flow", "From the file to the cohort", columns, rows)
+
+
+def measures(result: Validation) -> Table:
+    overall = result.overall
+    ranking = [
+        (
+            "AUC",
+            overall.auc,
+            ".3f",
+            "How often a patient with the event outscores one without. Chance is 0.5.",
+        ),
+        (
+            "Average precision",
+            overall.average_precision,
+            ".3f",
+            "PPV over all thresholds. Chance is the event rate.",
+        ),
+        ("Event rate", overall.event_rate, ".1%", "The share who had the event."),
+    ]
+    calibration = [
+        ("Mean risk", overall.mean_risk, ".1%", "The share that the model expected."),
+        ("O:E", overall.oe, ".3f", "Observed over expected events. Under 1, risks are too high."),
+        (
+            "Calibration slope",
+            overall.calibration.slope,
+            ".3f",
+            "Under 1, risks are too extreme; over 1, too timid.",
+        ),
+        ("Calibration intercept", overall.calibration.intercept, ".3f", "Under 0, risks are too high."),
+        ("ICI", overall.ici, ".3f", "The mean distance between a risk and the calibration curve."),
+        ("E90", overall.e90, ".3f", "Nine patients in ten are nearer the curve than this."),
+        ("Brier score", overall.brier, ".3f", "The mean squared error of the risks. Lower is better."),
+        (
+            "Scaled Brier score",
+            overall.scaled_brier,
+            ".3f",
+            "0 is no better than one risk for all; 1 is perfect.",
+        ),
+        (
+            "Expected AUC",
+            overall.model_based_concordance,
+            ".3f",
+            "The AUC in this case mix, were the risks right.",
+        ),
+    ]
+    rows = [
+        Row([Cell(label), measure_cell(measure, style), Cell(meaning)])
+        for label, measure, style, meaning in ranking + calibration * (result.scale == "probability")
+    ]
+    columns = [
+        Column("Measure", prose=True),
+        Column("Estimate (95% interval)"),
+        Column("Meaning", prose=True),
+    ]
+    return Table("measures", "All patients together", columns, rows)
+
+
+def thresholds(result: Validation) -> list[Table]:
+    """Workload and accuracy at the plan's thresholds, and at those that meet its targets."""
+    chosen = [(at, "chosen" * (place == 0)) for place, at in enumerate(result.overall.thresholds[:MOST_ROWS])]
+    targets = result.targets[:MOST_ROWS]
+    found = chosen + [(target.result, target.label) for target in targets if target.result]
+    unmet = [
+        Row(
+            [
+                Cell("None", target.label),
+                Cell(formats.sentence(target.reason or "no threshold meets it"), absent=True),
+            ]
+        )
+        for target in targets
+        if not target.result
+    ]
+    risks = result.scale == "probability"
+    workload, accuracy = [], []
+    for at, label in found:
+        name = Cell(formats.score(at.threshold, result.scale), label)
+        benefit = [measure_cell(_per_100(net)) for net in (at.net_benefit, at.net_benefit_treat_all)]
+        load = [measure_cell(at.alerts_per_100, ".1f"), measure_cell(at.number_needed_to_evaluate, ".1f")]
+        counts = map(count_cell, (at.tp, at.fp, at.fn, at.tn))
+        rates = (measure_cell(rate, ".1%") for rate in (at.sensitivity, at.specificity, at.ppv, at.npv))
+        workload.append(Row([name, *load, *counts], strong=label == "chosen"))
+        accuracy.append(Row([name, *rates, *benefit * risks], strong=label == "chosen"))
+    first = Column("Threshold", prose=True)
+    load_columns = [
+        Column("Alerts", "per 100 patients"),
+        Column("Alerts to review", "to find one event"),
+        Column("Events", "flagged"),
+        Column("Non-events", "flagged"),
+        Column("Events", "missed"),
+        Column("Non-events", "not flagged"),
+    ]
+    rate_columns = [
+        *map(Column, ("Sensitivity", "Specificity", "PPV", "NPV")),
+        *[Column("Net benefit", "per 100 patients"), Column("Treating everyone", "net benefit per 100")]
+        * risks,
+    ]
+    tables = [
+        Table("workload", "Workload", [first, *load_columns], workload + unmet),
+        Table("accuracy", "Accuracy", [first, *rate_columns], accuracy),
+    ]
+    return [table for table in tables if table.rows]
+
+
+def drift(result: Validation) -> Table:
+    rows = [
+        Row(
+            [
+                Cell(formats.name(change.column)),
+                Cell(
+                    "undefined", absent=True, note="One of the two populations has too few values to compare."
+                )
+                if change.distance is None
+                else Cell(f"{change.distance:.2f}", status="differs" * change.large),
+                Cell(formats.name(change.reference)),
+                Cell(formats.name(change.local)),
+                Cell(f"{change.missing_reference:.1%}"),
+                count_cell(None) if change.missing_local is None else Cell(f"{change.missing_local:.1%}"),
+            ]
+        )
+        for change in result.drift[:MOST_ROWS]
+    ]
+    columns = [
+        Column("Column", prose=True),
+        Column("Distance"),
+        Column("Reference", prose=True),
+        Column("Here", prose=True),
+        Column("Missing", "reference"),
+        Column("Missing", "here"),
+    ]
+    return Table("distances", "The most changed first", columns, rows)
+
+
+def comparison(result: Validation, compared: Comparison) -> Table:
+    risks = "probability" in (result.scale, compared.scale)
+
+    def row(title: str, group: Performance) -> Row:
+        calibration = [group.oe, group.calibration.slope, group.brier] * risks
+        cells = (measure_cell(measure, ".3f") for measure in (group.auc, *calibration))
+        return Row([Cell(formats.name(title)), count_cell(group.n), count_cell(group.events), *cells])
+
+    p = compared.p_value
+    test = "" if p is None else "p < 0.001" if p < 0.001 else f"p = {p:.3f}"
+    difference = [Cell("Difference", test), Cell(""), Cell(""), measure_cell(compared.auc_difference, "+.3f")]
+    headings = [
+        result.cohort.unit.capitalize(),
+        "Events",
+        "AUC",
+        *["O:E", "Calibration slope", "Brier score"] * risks,
+    ]
+    rows = [
+        row(result.model.title, compared.model),
+        row(compared.title, compared.other),
+        Row([*difference, *[Cell("")] * 3 * risks], strong=True),
+    ]
+    return Table(
+        "compared", "Where both gave a score", [Column("Model", prose=True), *map(Column, headings)], rows
+    )
+
+
+def alerting(result: Validation, repeated: Repeated) -> Table:
+    rows = [
+        Row(
+            [
+                Cell(formats.score(at.threshold, result.scale)),
+                measure_cell(at.median_lead_hours, ".1f"),
+                Cell(" to ".join(f"{hours:.1f}" for hours in at.lead_quartiles))
+                if at.lead_quartiles
+                else measure_cell(at.median_lead_hours)
+                if at.median_lead_hours.estimate is None
+                else count_cell(None),
+                measure_cell(at.alerts_per_100_patient_days, ",.1f"),
+                measure_cell(at.silenced_alerts_per_100_patient_days, ",.1f"),
+            ],
+            strong=at.threshold == result.threshold,
+        )
+        for at in repeated.alerting[:MOST_ROWS]
+    ]
+    columns = [
+        Column("Threshold", prose=True),
+        Column("Median lead time", "hours"),
+        Column("Middle half of lead times", "hours"),
+        Column("Alerts", "per 100 patient-days"),
+        Column(f"With {repeated.silence_hours:g} hours' silence", "per 100 patient-days"),
+    ]
+    return Table("alerting", "Lead time and alerts", columns, rows)
+
+
+def horizons(repeated: Repeated) -> Table:
+    def rates(chosen: Sequence[Threshold], warned: Measure) -> list[Cell]:
+        shares = (share for at in chosen[:1] for share in (at.sensitivity, at.ppv, warned))
+        return [measure_cell(share, ".1%") for share in shares]
+
+    rows = [
+        Row(
+            [
+                Cell(f"{at.hours:g} hours"),
+                count_cell(at.n),
+                count_cell(at.events),
+                measure_cell(at.auc, ".3f"),
+                *rates(at.thresholds, at.warned_ahead),
+            ]
+        )
+        for at in repeated.horizons[:MOST_ROWS]
+    ]
+    columns = [
+        Column("Onset within", prose=True),
+        Column("Scores"),
+        Column("Followed", "by onset"),
+        Column("AUC"),
+    ]
+    if repeated.alerting:
+        columns += [
+            Column("Sensitivity"),
+            Column("PPV"),
+            Column("Events first flagged", "at least this early"),
+        ]
+    return Table("horizons", "Each score, judged on the hours after it", columns, rows)
+
+
+def plan_settings(result: Validation) -> list[tuple[str, str]]:
+    """The plan as used, one setting a line."""
+    return list(_settings(result.plan.model_dump(mode="json", exclude_none=True), ""))
+
+
+def _settings(table: dict[str, Any], prefix: str) -> Iterator[tuple[str, str]]:
+    for key, value in table.items():
+        if isinstance(value, dict) and key != "codes":
+            yield from _settings(value, f"{prefix}{key}.")
+        elif value not in ([], {}):
+            yield prefix + key, json.dumps(value, ensure_ascii=False)
+
+
+def _per_100(measure: Measure) -> Measure:
+    if measure.estimate is None:
+        return measure
+    ci = measure.ci and (100 * measure.ci[0], 100 * measure.ci[1])
+    return measure.model_copy(update={"estimate": 100 * measure.estimate, "ci": ci})

@@ -1,0 +1,50 @@
+"""The one way from a template to a page, on which users' text stays text."""
+
+from functools import cache
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
+
+from clinigate.contracts.manifest import SIMULATED_WARNING
+from clinigate.reports import formats
+
+# Control codes, lone surrogates, and the overrides that could make the numbers after a name read backwards.
+_UNPRINTABLE = dict.fromkeys(
+    [
+        *range(9),
+        *range(14, 32),
+        *range(127, 160),
+        *range(0x202A, 0x202F),
+        *range(0x2066, 0x206A),
+        *range(0xD800, 0xE000),
+    ],
+    "\N{REPLACEMENT CHARACTER}",
+)
+
+
+def render(template: str, **context: object) -> str:
+    return _environment().get_template(template).render(context)
+
+
+@cache
+def _environment() -> Environment:
+    environment = Environment(
+        loader=PackageLoader("clinigate.reports"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        finalize=_printable,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        auto_reload=False,
+        optimized=False,
+    )
+    for write in (formats.day, formats.first_few, formats.name, formats.number, formats.sentence):
+        environment.filters[write.__name__] = write
+    environment.globals["simulated_warning"] = SIMULATED_WARNING
+    return environment
+
+
+def _printable(value: object) -> object:
+    if isinstance(value, str) and not isinstance(value, Markup) and not value.isprintable():
+        return value.translate(_UNPRINTABLE)
+    return value

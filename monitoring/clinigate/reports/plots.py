@@ -1,0 +1,102 @@
+"""Charts as plain geometry, which `templates/drawing.html` writes as SVG. Nothing here knows of a result."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+from clinigate.reports.axes import Axis
+
+Point = tuple[float, float]
+Pen = Literal["main", "other", "reference", "baseline", "threshold", "band", "solid", "hollow", "dot"]
+"""Each differs from the others in dash, weight or fill as well as in colour."""
+
+WIDTH, HEIGHT = 290, 190
+
+
+class Mark(NamedTuple):
+    pen: Pen
+    path: str
+    label: str
+    """For the legend, which leaves out a mark without one."""
+
+
+@dataclass
+class Plot:
+    """Marks are drawn in the order added, and cut off at the axes."""
+
+    x: Axis
+    y: Axis
+    description: str
+    """What a screen reader says in place of the picture."""
+    marks: list[Mark] = field(default_factory=list)
+    width = WIDTH
+    height = HEIGHT
+
+    def line(self, points: Iterable[Point], pen: Pen, label: str = "") -> None:
+        self.marks.append(Mark(pen, self._path(points), label))
+
+    def band(self, lower: Sequence[Point], upper: Sequence[Point], label: str = "") -> None:
+        self.marks.append(Mark("band", self._path([*lower, *reversed(upper)]) + "Z", label))
+
+    def bars(self, bars: Iterable[tuple[float, float, float]], pen: Pen, label: str = "") -> None:
+        """Each bar is its left edge, right edge and height."""
+        outlines = (
+            self._path([(left, 0), (left, height), (right, height), (right, 0)]) + "Z"
+            for left, right, height in bars
+            if height
+        )
+        self.marks.append(Mark(pen, "".join(outlines), label))
+
+    def rule(self, x: float, label: str = "") -> None:
+        self.line([(x, self.y.low), (x, self.y.high)], "threshold", label)
+
+    def dot(self, point: Point, label: str = "") -> None:
+        self.marks.append(Mark("dot", self._path([point]) + "m-4 0a4 4 0 1 0 8 0a4 4 0 1 0-8 0", label))
+
+    def across(self, value: float) -> float:
+        return round(WIDTH * self.x.place(value), 1)
+
+    def down(self, value: float) -> float:
+        return round(HEIGHT * (1 - self.y.place(value)), 1)
+
+    def _path(self, points: Iterable[Point]) -> str:
+        return "M" + "L".join(f"{self.across(x):g} {self.down(y):g}" for x, y in points)
+
+
+@dataclass(frozen=True)
+class Figure:
+    id: str
+    title: str
+    how_to_read: str
+    plot: Plot | None
+    reason: str = ""
+    """Why there is no plot."""
+
+
+@dataclass(frozen=True)
+class Strip:
+    """One row of a forest plot, in percentages of the row's width."""
+
+    limits: Point
+    ideal: float | None
+    estimate: float | None
+    """None if it lies off the axis."""
+    interval: Point
+    arrows: tuple[bool, bool]
+    """Whether the interval runs off each end."""
+
+    @classmethod
+    def of(
+        cls, axis: Axis, estimate: float, interval: Point | None, limits: Point, ideal: float | None = None
+    ) -> "Strip":
+        def place(value: float) -> float:
+            return round(100 * min(max(axis.place(value), 0), 1), 1)
+
+        low, high = interval or (estimate, estimate)
+        return cls(
+            limits=(place(limits[0]), place(limits[1])),
+            ideal=None if ideal is None else place(ideal),
+            estimate=place(estimate) if axis.low <= estimate <= axis.high else None,
+            interval=(place(low), place(high)),
+            arrows=(low < axis.low, high > axis.high),
+        )

@@ -1,0 +1,72 @@
+"""Tables as plain text cells, which `templates/table.html` writes as HTML."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from clinigate.reports.axes import Axis
+from clinigate.reports.formats import number, sentence
+from clinigate.reports.plots import Strip
+from clinigate.validation.measures import Measure
+
+HIDDEN = "Hidden, so that no small count of patients can be read or worked out."
+
+
+@dataclass(frozen=True)
+class Cell:
+    text: str
+    detail: str = ""
+    """In smaller type: an interval, usually."""
+    note: str = ""
+    """A footnote. Cells with the same one share it."""
+    absent: bool = False
+    strip: Strip | None = None
+    status: str = ""
+    """Names the symbol to put before the text."""
+
+
+@dataclass(frozen=True)
+class Column:
+    heading: str
+    detail: str = ""
+    axis: Axis | None = None
+    prose: bool = False
+
+
+@dataclass(frozen=True)
+class Row:
+    """The first cell names the row. A short row's last cell spans the rest."""
+
+    cells: Sequence[Cell]
+    group: str = ""
+    """Rows that follow each other in one group share a heading."""
+    strong: bool = False
+
+
+@dataclass(frozen=True)
+class Table:
+    id: str
+    title: str
+    columns: Sequence[Column]
+    rows: Sequence[Row]
+
+    @cached_property
+    def notes(self) -> dict[str, int]:
+        """Each footnote's number."""
+        notes = dict.fromkeys(cell.note for row in self.rows for cell in row.cells if cell.note)
+        return {note: place for place, note in enumerate(notes, 1)}
+
+
+def measure_cell(measure: Measure, style: str = ".2f") -> Cell:
+    """The estimate over its interval, or a word and the reason where there is none."""
+    if measure.hidden:
+        return count_cell(None)
+    note = sentence(measure.reason) if measure.reason else ""
+    if measure.estimate is None:
+        return Cell("undefined", note=note, absent=True)
+    interval = " to ".join(number(end, style) for end in measure.ci or ())
+    return Cell(number(measure.estimate, style), interval, note)
+
+
+def count_cell(count: int | None) -> Cell:
+    return Cell("hidden", note=HIDDEN, absent=True) if count is None else Cell(f"{count:,}")
