@@ -162,19 +162,20 @@ def test_a_plans_filter_is_counted_and_narrows_the_stated_population(cohort):
     assert loaded(trained).manifest.population.endswith("age is at least 65")
 
 
+def test_patients_after_a_plans_dates_are_left_for_validation(cohort):
+    manifest = loaded(sdk.train("readmission", cohort, plan=Plan(until="2025-06-30"))).manifest
+    earlier = cohort.query("discharge_date <= '2025-06-30'")
+    assert manifest.training.rows == len(earlier)
+    assert open_registry().fitted_patients(manifest) == set(map(fold_patient, earlier["patient_id"]))
+
+
 def test_unusable_rows_are_counted_and_never_learnt_from(cohort):
     clean = sdk.train("readmission", cohort[9:])
     cohort.loc[0:1, "age"] = 999
     cohort.loc[2:4, "readmitted"] = np.nan
     cohort.loc[5:8, "patient_id"] = None
     trained = sdk.train("readmission", cohort)
-    counts = {
-        column: rows
-        for reason, rows in trained.excluded.items()
-        for column in cohort
-        if column in reason.split()
-    }
-    assert counts == {"age": 2, "readmitted": 3, "patient_id": 4}
+    assert trained.excluded == {"age is impossible": 2, "missing outcome": 3, "patient_id is missing": 4}
     assert trained.graph_sha256 == clean.graph_sha256
 
 
@@ -189,7 +190,7 @@ def test_unusable_rows_are_counted_and_never_learnt_from(cohort):
         ),
         pytest.param(
             lambda c: c.assign(readmitted=c["readmitted"].where(c["readmitted"] == 1)),
-            "readmitted",
+            "missing outcome",
             id="blank for no",
         ),
         pytest.param(lambda c: c.assign(creatinine=c["creatinine"] * 88.4), "umol/L", id="another unit"),

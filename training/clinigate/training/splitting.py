@@ -29,7 +29,7 @@ def split_by_patient(patients: Rows, inputs: Matrix, outcomes: Matrix, seed: int
     position = np.empty(len(has_event))
     for stratum in (has_event, ~has_event):
         position[stratum] = (rng.permutation(stratum.sum()) + 0.5) / max(stratum.sum(), 1)
-    contents = pd.util.hash_pandas_object(pd.DataFrame(inputs, copy=False), index=False).to_numpy()
+    contents = pd.util.hash_pandas_object(pd.DataFrame(inputs.astype(np.float32)), index=False).to_numpy()
     rows = np.lexsort((contents, outcomes, patients))
     part = np.digitize(position[patients[rows]], [1 - TEST_SHARE - VALIDATION_SHARE, 1 - TEST_SHARE])
     return Split(*(rows[part == number] for number in range(3)))
