@@ -17,7 +17,7 @@ class Axis:
     log: bool = False
 
     @classmethod
-    def covering(cls, *values: float, title: str = "", percent: bool = False, steps: int = 5) -> Self:
+    def covering(cls, *values: float, title: str = "", percent: bool = False, steps: int = 7) -> Self:
         """The shortest axis that holds these values and ends on round numbers."""
         low, high = min(values), max(values)
         if math.isclose(low, high, rel_tol=1e-6, abs_tol=1e-12):

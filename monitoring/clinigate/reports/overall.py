@@ -251,8 +251,8 @@ def horizons(repeated: Repeated) -> Table:
 
 
 def plan_settings(result: Validation) -> list[tuple[str, str]]:
-    """The plan as used, one setting a line."""
-    return list(_settings(result.plan.model_dump(mode="json", exclude_none=True), ""))
+    """What the plan's hash covers, one setting a line."""
+    return list(_settings(result.plan.model_dump(mode="json", exclude_defaults=True), ""))
 
 
 def _settings(table: dict[str, Any], prefix: str) -> Iterator[tuple[str, str]]:

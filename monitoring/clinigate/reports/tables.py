@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import count, product
+from string import ascii_lowercase
 
 from clinigate.reports.axes import Axis
 from clinigate.reports.formats import number, sentence
@@ -51,10 +53,11 @@ class Table:
     rows: Sequence[Row]
 
     @cached_property
-    def notes(self) -> dict[str, int]:
-        """Each footnote's number."""
+    def notes(self) -> dict[str, str]:
+        """Each footnote's letters, since a raised digit would read as a power."""
         notes = dict.fromkeys(cell.note for row in self.rows for cell in row.cells if cell.note)
-        return {note: place for place, note in enumerate(notes, 1)}
+        letters = ("".join(mark) for length in count(1) for mark in product(ascii_lowercase, repeat=length))
+        return dict(zip(notes, letters, strict=False))
 
 
 def measure_cell(measure: Measure, style: str = ".2f") -> Cell:
@@ -68,5 +71,5 @@ def measure_cell(measure: Measure, style: str = ".2f") -> Cell:
     return Cell(number(measure.estimate, style), interval, note)
 
 
-def count_cell(count: int | None) -> Cell:
-    return Cell("hidden", note=HIDDEN, absent=True) if count is None else Cell(f"{count:,}")
+def count_cell(n: int | None) -> Cell:
+    return Cell("hidden", note=HIDDEN, absent=True) if n is None else Cell(f"{n:,}")

@@ -1,0 +1,162 @@
+"""A model card: what a version is, how it has done at this site, and what its owner has yet to say."""
+
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from pathlib import Path
+
+from clinigate import registry
+from clinigate.contracts.distribution import Distribution
+from clinigate.contracts.inputs import Input
+from clinigate.contracts.manifest import Manifest
+from clinigate.registry.promotion import Promotion, objection
+from clinigate.reports import charts, formats, groups, overall, tripod
+from clinigate.reports.pages import render
+from clinigate.reports.tables import Cell, Column, Row, Table, count_cell, measure_cell
+from clinigate.validation.measures import Measure, Part
+from clinigate.validation.result import Validation, Verdict
+
+
+class LocalTest(Part):
+    at: datetime
+    verdict: Verdict
+    cohort: str
+    n: int
+    events: int
+    auc: Measure
+    oe: Measure
+    slope: Measure
+    pinned: bool
+    """The promotion in force rests on this test."""
+
+
+class ModelCard(Part):
+    model: str
+    version: int
+    sha256: str
+    stage: str
+    created_at: datetime
+    protected_inputs: list[str]
+    promotion: Promotion | None
+    """The decision under which it is live or a shadow now."""
+    objection: str | None
+    """Why going live would need an override."""
+    validations: list[LocalTest]
+    """Every one at this site, oldest first."""
+    tripod_ai: list[tripod.Item]
+    manifest: Manifest
+    latest: Validation | None
+
+    @property
+    def title(self) -> str:
+        return f"{self.model}@{self.version}"
+
+    def path(self, out: Path) -> Path:
+        """Where it is written, given a file or a folder."""
+        return out / f"{self.model}-{self.version}-card.html" if out.is_dir() else out
+
+
+def build_card(
+    version: registry.Version,
+    manifest: Manifest,
+    tests: Sequence[tuple[registry.Validation, Validation]],
+    promotion: Promotion | None,
+) -> ModelCard:
+    """`tests` are oldest first, each with its result."""
+    record, latest = tests[-1] if tests else (None, None)
+    return ModelCard(
+        model=version.model,
+        version=version.version,
+        sha256=version.sha256,
+        stage=version.stage,
+        created_at=datetime.now(UTC),
+        protected_inputs=[spec.name for spec in manifest.inputs if spec.protected],
+        promotion=promotion,
+        objection=objection(record),
+        validations=[_local_test(*test, promotion) for test in tests],
+        tripod_ai=tripod.checklist(str(version), manifest, latest),
+        manifest=manifest,
+        latest=latest,
+    )
+
+
+def _local_test(record: registry.Validation, result: Validation, promotion: Promotion | None) -> LocalTest:
+    return LocalTest(
+        at=record.at,
+        verdict=result.verdict,
+        cohort=result.cohort.name,
+        n=result.overall.n,
+        events=result.overall.events,
+        auc=result.overall.auc,
+        oe=result.overall.oe,
+        slope=result.overall.calibration.slope,
+        pinned=promotion is not None and promotion.validation_id == record.id,
+    )
+
+
+def render_card(card: ModelCard) -> str:
+    latest, served = card.latest, card.promotion.threshold if card.promotion else None
+    return render(
+        "card.html",
+        card=card,
+        outcome=tripod.outcome_of(card.manifest),
+        served_threshold=None if served is None else formats.score(served, "probability"),
+        inputs=_inputs(card.manifest),
+        results=_results(card),
+        figures=charts.figures(latest)[:2] if latest else [],
+        forest=latest and latest.subgroups and groups.forest(latest, groups.levels(latest)),
+        drift=latest and latest.drift and overall.drift(latest),
+    )
+
+
+def _inputs(manifest: Manifest) -> Table:
+    rows = []
+    for spec in manifest.inputs:
+        seen = manifest.distributions.get(spec.name)
+        gaps = f"{seen.missing / (seen.n + seen.missing):.1%} missing" if seen and seen.missing else ""
+        cells = [
+            Cell(spec.name, spec.description),
+            Cell(spec.expected, "" if spec.required else "may be missing"),
+            Cell(_typical(spec, seen), gaps),
+            Cell("Protected", status="differs") if spec.protected else Cell(""),
+        ]
+        rows.append(Row(cells))
+    columns = [
+        Column(heading, prose=True) for heading in ("Input", "Accepted", "In development", "Attribute")
+    ]
+    return Table("input-list", "What the model takes", columns, rows)
+
+
+def _typical(spec: Input, seen: Distribution | None) -> str:
+    if seen and seen.edges:
+        low, median, high = (formats.number(seen.quantile(share), ",.4g") for share in (0.25, 0.5, 0.75))
+        return f"median {median} (middle half {low} to {high})"
+    if seen and seen.shares:
+        level = "true" if spec.type == "boolean" else max(seen.shares, key=seen.shares.__getitem__)
+        return f"{level}: {seen.shares.get(level, 0):.0%}"
+    return "not recorded"
+
+
+def _results(card: ModelCard) -> Table:
+    rows = []
+    if held_out := card.manifest.held_out:
+        measures = [
+            Measure(estimate=held_out.auc, ci=held_out.auc_ci),
+            *(
+                Measure(estimate=value, reason="the manifest has none" if value is None else None)
+                for value in (held_out.oe, held_out.calibration_slope)
+            ),
+        ]
+        label = Cell("Held-out patients", "before recalibration" if card.manifest.recalibration else "")
+        rows.append(Row([label, *_figures(held_out.n, held_out.events, measures), Cell("")], "Development"))
+    for test in card.validations:
+        label = Cell(formats.name(test.cohort), f"tested {formats.day(test.at)}")
+        verdict = Cell(test.verdict.capitalize(), "in force" * test.pinned, status=test.verdict)
+        figures = _figures(test.n, test.events, [test.auc, test.oe, test.slope])
+        rows.append(Row([label, *figures, verdict], "This site"))
+    headings = ("Rows", "Events", "AUC", "O:E", "Calibration slope")
+    columns = [Column("Cohort", prose=True), *map(Column, headings), Column("Verdict")]
+    return Table("tests", "Every test of this version", columns, rows)
+
+
+def _figures(n: int, events: int, measures: Sequence[Measure]) -> list[Cell]:
+    return [count_cell(n), count_cell(events), *(measure_cell(measure, ".3f") for measure in measures)]

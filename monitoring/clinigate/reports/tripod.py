@@ -1,0 +1,178 @@
+"""What the registry can say for each TRIPOD+AI item, and what is left for the model's owner."""
+
+import tomllib
+from collections.abc import Iterable, Iterator
+from importlib.resources import files
+from typing import Literal
+
+from clinigate.contracts.manifest import Manifest
+from clinigate.reports import formats
+from clinigate.validation.measures import Part
+from clinigate.validation.result import Validation
+
+Facts = Iterator[tuple[str, str]]
+
+# Where there are facts for these, they leave the owner nothing to add.
+COMPLETE = {"1", "2", "4", "11", "12a", "12b", "12e", "12f", "12g", "20a", "20c", "27a"}
+
+
+class Item(Part):
+    section: str
+    number: str
+    topic: str
+    status: Literal["filled", "partly filled", "for the owner"]
+    text: str
+    """What the registry knows."""
+    owner: str
+    """What the owner must add."""
+
+
+def checklist(title: str, manifest: Manifest, result: Validation | None) -> list[Item]:
+    """`result` is the latest local validation."""
+    known: dict[str, list[str]] = {}
+    local = _tested(result, manifest) if result else ()
+    for number, fact in (*_declared(title, manifest), *_built(manifest), *_updated(manifest), *local):
+        if fact:
+            known.setdefault(number, []).append(fact.removesuffix(".") + ".")
+    complete = set(COMPLETE)
+    if result and result.subgroups:
+        complete.add("23a")
+    if result or not manifest.recalibration:
+        complete.add("24")
+    sections = tomllib.loads(files("clinigate.reports").joinpath("tripod.toml").read_text(encoding="utf-8"))
+    return [
+        _item(section, number, entry, " ".join(known.get(number, ())), number in complete)
+        for section, entries in sections.items()
+        for number, entry in entries.items()
+    ]
+
+
+def _item(section: str, number: str, entry: dict[str, str], text: str, complete: bool) -> Item:
+    status = "for the owner" if not text else "filled" if complete else "partly filled"
+    owner = {"for the owner": entry["ask"], "partly filled": entry.get("rest", entry["ask"]), "filled": ""}
+    return Item(
+        section=section, number=number, topic=entry["topic"], status=status, text=text, owner=owner[status]
+    )
+
+
+def _listed(names: Iterable[str]) -> str:
+    return ", ".join(names) or "none"
+
+
+def outcome_of(manifest: Manifest) -> str:
+    outcome = manifest.outcome
+    horizon = f" (horizon {outcome.horizon_days:g} days)" if outcome.horizon_days else ""
+    return (outcome.description or outcome.column) + horizon
+
+
+def _declared(title: str, manifest: Manifest) -> Facts:
+    inputs, population = manifest.inputs, manifest.population
+    yield "1", population and f"{title}. Outcome: {outcome_of(manifest)}. Patients: {population}"
+    yield "3b", manifest.intended_use
+    yield "3b", manifest.intended_use and manifest.moment and f"Used {manifest.moment}"
+    yield "5a", "The development patients were simulated" * manifest.simulated
+    yield "6b", population and f"Development: {population}"
+    yield "7", "Values are converted to the model's units and levels, and rows with impossible ones left out"
+    yield "8a", outcome_of(manifest)
+    yield "9b", f"The {len(inputs)} inputs are listed above, with their units and ranges"
+    yield "14", f"Inputs declared protected: {_listed(spec.name for spec in inputs if spec.protected)}"
+    yield "14", f"Subgroups that a local test must cover: {_listed(manifest.subgroups)}"
+    yield "15", "A risk from 0 to 1"
+    if manifest.threshold:
+        yield "15", f"The developer's threshold is {formats.score(manifest.threshold, 'probability')}"
+    yield "20b", "The table of inputs describes the development patients" * bool(manifest.distributions)
+    yield "22", "One ONNX graph, preprocessing included, which the export command writes to a file"
+    yield "27a", "An impossible value, an unknown level or unit, or a missing required input is refused"
+    yield "27a", "A value outside the training range, or a missing optional input, is scored with a warning"
+
+
+def _built(manifest: Manifest) -> Facts:
+    original = " (before recalibration)" if manifest.recalibration else ""
+    if held_out := manifest.held_out:
+        interval = " ({:.3f} to {:.3f})".format(*held_out.auc_ci) if held_out.auc_ci else ""
+        yield "23a", f"Held-out development patients{original}: AUC {held_out.auc:.3f}{interval}"
+    if not (training := manifest.training):
+        return
+    optional = _listed(spec.name for spec in manifest.inputs if not spec.required)
+    parts = _listed(f"{part} {rows:,}" for part, rows in training.split.items())
+    settings = _listed(f"{name} = {value}" for name, value in training.settings.items())
+    yield (
+        "11",
+        f"Rows with no outcome, or without a required input, were left out. Optional inputs: {optional}",
+    )
+    yield "11", "A gap takes the training median or commonest level, and frequent gaps are learnt from"
+    yield "12a", f"Divided by patient before anything was fitted, and the test part used once. Rows: {parts}"
+    yield "12b", "One indicator for each level of a category"
+    yield "12b", "Numbers are standardised, and linear in the log-odds" * (training.learner == "logistic")
+    yield "12b", "Numbers are used as they are" * (training.learner == "xgboost")
+    yield (
+        "12c",
+        f"Learner: {training.learner}, tuned on the validation part ({settings}); seed {training.seed}",
+    )
+    yield "13", "Training neither resamples nor reweights events"
+    yield (
+        "18f",
+        f"Trained with {_listed(f'{name} {version}' for name, version in training.libraries.items())}",
+    )
+    yield (
+        "21",
+        f"Development: {training.rows:,} rows, {training.patients:,} patients, {training.events:,} events",
+    )
+    if held_out:
+        yield "21", f"Its test part: {held_out.n:,} rows, {held_out.events:,} events"
+
+
+def _updated(manifest: Manifest) -> Facts:
+    if not (update := manifest.recalibration):
+        yield "12f", "None: this version is as first trained"
+        yield "24", "Not applicable: this version has not been updated"
+        return
+    yield "12f", f"Logistic recalibration of {update.parent}, its form chosen by closed testing"
+    yield "21", f"Recalibration: {update.rows:,} rows, {update.events:,} events"
+    yield (
+        "24",
+        f"The log-odds are {update.intercept:.4f} plus {update.slope:.4f} times those of {update.parent}",
+    )
+
+
+def _tested(result: Validation, manifest: Manifest) -> Facts:
+    cohort, overall = result.cohort, result.overall
+    size = f"{overall.n:,} {cohort.unit}, {overall.events:,} events"
+    found = f"AUC {overall.auc.text('.3f')}"
+    if result.scale == "probability":
+        found += f", O:E {overall.oe.text('.3f')}, calibration slope {overall.calibration.slope.text('.3f')}"
+    left_out = "; ".join(f"{step.label} ({step.removed:,})" for step in cohort.flow if step.removed)
+    yield "2", f"Tested on past patients at this site ({size}): {found}. Verdict: {result.verdict}"
+    yield "4", "To test whether this version works on this site's patients before it is used"
+    yield "5a", f"Local test: {cohort.name}"
+    if cohort.first_date:
+        yield "5b", f"Local test: {formats.days(cohort.first_date, cohort.last_date)}"
+    yield "6a", f"Local test: {result.site}" if result.site else ""
+    yield "6b", f"Local test: {'; '.join(cohort.eligibility) or 'no filter'}"
+    if manifest.training:
+        yield (
+            "11",
+            f"In the local test, {cohort.unusable:,} of {cohort.eligible:,} had no score or no outcome",
+        )
+    yield "12e", "AUC and the ROC curve for ranking; sensitivity, PPV and alerts for workload"
+    if result.scale == "probability":
+        yield "12e", "O:E, slope and a smoothed curve for calibration; net benefit for usefulness"
+    yield "12g", "By this version's ONNX graph, through the same function that serves it"
+    yield "14", f"Subgroups tested: {_listed(result.subgroups)}"
+    if result.threshold is not None:
+        yield "15", f"The latest test used {formats.score(result.threshold, result.scale)}"
+    yield "18c", f"The local test's plan has the hash {result.plan_sha256}"
+    yield (
+        "20a",
+        f"Local test: {cohort.flow[0].remaining:,} read. Left out: {left_out or 'none'}. Analysed: {size}",
+    )
+    yield "21", f"Local test: {size}"
+    yield "23a", f"Local patients: {found}"
+    yield "23a", "Subgroups are shown above" * bool(result.subgroups)
+    yield "24", f"Afterwards, on local patients: {found}" if manifest.recalibration else ""
+    yield "25", result.summary
+    yield "26", f"Too small to assess: {'; '.join(result.not_assessable)}" if result.not_assessable else ""
+    if result.drift:
+        changed = _listed(change.column for change in result.drift if change.large)
+        yield "16", f"Large differences from {result.drift_reference}: {changed}"
+        yield "20c", f"Each column is shown above, beside {result.drift_reference}"

@@ -1,0 +1,50 @@
+"""Model cards."""
+
+import hashlib
+from pathlib import Path
+
+from clinigate.contracts.errors import BadInput
+from clinigate.contracts.files import replacing
+from clinigate.registry.promotion import in_service
+from clinigate.reports.card import ModelCard, build_card, render_card
+from clinigate.sdk.site import Home, open_registry
+from clinigate.validation.result import Validation
+
+
+def model_card(model: str, out: Path | str | None = None, *, home: Home = None) -> ModelCard:
+    """The card of `NAME@VERSION`, or of the newest version of `NAME`, with this site's results.
+
+    `out` is an HTML file to write, or a folder for `NAME-VERSION-card.html`. An earlier card is replaced
+    unless it has been edited; no other file is.
+    """
+    registry = open_registry(home)
+    version = registry.find(model)
+    tests = [
+        (record, Validation.model_validate(registry.validation_result(record)))
+        for record in registry.validations(version)
+    ]
+    promotion = next((found for _, found in in_service(registry) if found.id == version.promotion_id), None)
+    card = build_card(version, registry.manifest(version), tests, promotion)
+    if out is not None:
+        _write(card.path(Path(out)), render_card(card).encode())
+    return card
+
+
+def _write(path: Path, page: bytes) -> None:
+    if path.exists() and not _untouched(path):
+        raise BadInput(
+            f"{path} exists, and is not an unedited card. Move it, or name another file with --out."
+        )
+    with replacing(path) as file:
+        file.write(page + _seal(page))
+
+
+def _seal(page: bytes) -> bytes:
+    return f"\n<!-- {hashlib.sha256(page).hexdigest()} -->\n".encode()
+
+
+def _untouched(path: Path) -> bool:
+    """Owners fill in their items by hand, and a new card must not wipe those out."""
+    with path.open("rb") as file:
+        content = file.read(10_000_000)
+    return content.endswith(_seal(content[: -len(_seal(b""))]))
