@@ -2,11 +2,11 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from decimal import Decimal, InvalidOperation
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from clinigate.cohorts import MISSING_LEVEL, Cohort, find_column
+from clinigate.cohorts import MISSING_LEVEL, Cohort, find_column, from_percent
 from clinigate.contracts.eligibility import Eligibility
 from clinigate.contracts.errors import BadInput
 from clinigate.contracts.manifest import Manifest
@@ -19,10 +19,8 @@ MOST_THRESHOLDS = 100
 
 def combine_plan(plan: Plan | Path | str | None, **options: Any) -> Plan:
     """The plan, or an empty one, with each option that was given in place of the field of that name."""
-    if not isinstance(plan, Plan):
-        plan = Plan() if plan is None else Plan.from_toml(Path(plan))
     given = {name: value for name, value in options.items() if value not in (None, (), [])}
-    return Plan.parse(plan.model_dump(exclude_defaults=True) | given, "The options")
+    return Plan.parse(Plan.of(plan).model_dump(exclude_defaults=True) | given, "The options")
 
 
 def distinct(names: Iterable[str]) -> tuple[str, ...]:
@@ -43,8 +41,8 @@ def read_thresholds(typed: Sequence[float | str], stated: Scale | None, found: S
 
 def _threshold(text: str, stated: Scale | None, found: Scale) -> float:
     try:
-        value = float(Decimal(text.removesuffix("%")))
-    except (InvalidOperation, ValueError):
+        value = float(text.removesuffix("%"))
+    except ValueError:
         value = math.nan
     if not math.isfinite(value):
         raise BadInput(f"The threshold {text!r} is not a number. Write it like 0.15 or 15%.")
@@ -58,7 +56,7 @@ def _threshold(text: str, stated: Scale | None, found: Scale) -> float:
             f"Say which: --threshold {value:g}% or --threshold {value * 100:g}%."
         )
     if text.endswith("%") or (found == "percent" and value >= 1):
-        value = float(Decimal(text.removesuffix("%")) / 100)
+        value = float(from_percent(value))
     if not 0 <= value <= 1:
         raise BadInput(f"The threshold {text} is not a risk. Write 15 in 100 as 0.15 or 15%.")
     return value
@@ -110,3 +108,20 @@ def patient_rules(plan: Plan) -> list[Eligibility]:
     """The eligibility rules that describe patients. Those on ids or dates mean nothing to a later request."""
     bookkeeping = [name for name in (plan.patient, plan.encounter, plan.time) if name]
     return [rule for rule in plan.eligibility if find_column(rule.column, bookkeeping) is None]
+
+
+def without_ids(cohort: Cohort) -> Cohort:
+    """With the ids that an eligibility rule lists taken out of everything that a report repeats."""
+    plan, reasons, notes = cohort.plan, cohort.exclusions.reasons, cohort.notes
+    id_columns = [name for name in (plan.patient, plan.encounter) if name]
+    rules = []
+    for rule in plan.eligibility:
+        shown = rule
+        if not rule.numeric and find_column(rule.column, id_columns):
+            listed = (f"one of {len(rule.keep or rule.drop):,} listed in the plan",)
+            shown = rule.model_copy(update={"keep" if rule.keep else "drop": listed})
+        reasons = tuple(why._replace(text=why.text.replace(str(rule), str(shown))) for why in reasons)
+        notes = tuple(note.replace(str(rule), str(shown)) for note in notes)
+        rules.append(shown)
+    plan = plan.model_copy(update={"eligibility": tuple(rules)})
+    return replace(cohort, plan=plan, exclusions=replace(cohort.exclusions, reasons=reasons), notes=notes)

@@ -73,6 +73,16 @@ class Criterion(Part):
     reason: str
 
 
+class Crowd(Part):
+    """The whole numbers of the `workload` sentence."""
+
+    out_of: int
+    """100, or a higher power of ten where a share would otherwise round to nobody."""
+    flagged: int
+    caught: int
+    missed: int
+
+
 class Target(Part):
     """The threshold that meets a stated sensitivity or alert budget."""
 
@@ -208,6 +218,7 @@ class Validation(Part):
     """How many more would likely settle an inconclusive verdict."""
     workload: str | None
     """The chosen threshold in plain words: "Of 100 patients, 18 are flagged, and 4 of those ..."."""
+    crowd: Crowd | None = None
     vetoes: list[str]
     """This and the next two name subgroups, as `column: level`."""
     excused: list[str]

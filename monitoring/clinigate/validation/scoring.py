@@ -41,7 +41,7 @@ def score_cohort(
     risks = risks_of(cohort, model)
     cohort = replace(cohort, score=risks, scale="probability")
     cohort = cohort.leave_out(np.isnan(risks), Kind.UNSCORED, "the model gave no risk")
-    return _one_row_an_encounter(cohort, risks, manifest.counts)
+    return one_row_an_encounter(cohort, risks, manifest.counts)
 
 
 def selection_sha256(cohort: Cohort) -> str:
@@ -69,7 +69,8 @@ def _without_fitted(cohort: Cohort, fitted: Set[str]) -> Cohort:
     return cohort.leave_out(seen, *FITTED)
 
 
-def _one_row_an_encounter(cohort: Cohort, risks: NDArray[np.float64], counts: str) -> Cohort:
+def one_row_an_encounter(cohort: Cohort, risks: NDArray[np.float64], counts: str) -> Cohort:
+    """Leave out all but each encounter's first, last or highest scored row."""
     if cohort.encounter is None or cohort.encounter.count == len(cohort):
         return cohort
     # A row with no outcome still takes its turn, so that which one counts never depends on the outcome.

@@ -1,0 +1,212 @@
+"""A study's whole analysis, from its rows to its verdict."""
+
+from datetime import UTC, datetime
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from clinigate import stats
+from clinigate.cohorts import Cohort, Data, Kind
+from clinigate.contracts.manifest import SIMULATED_WARNING
+from clinigate.contracts.plan import Limits
+from clinigate.validation import advice, hiding, verdict
+from clinigate.validation.charts import charts
+from clinigate.validation.comparison import comparison
+from clinigate.validation.drift import ranked_drift
+from clinigate.validation.measures import Overall, Status, Subgroup
+from clinigate.validation.performance import judged_measures, overall, targets
+from clinigate.validation.planning import limits_for, looser_limits, unchecked_subgroups, without_ids
+from clinigate.validation.repeated import repeated
+from clinigate.validation.result import CohortTested, Criterion, Drift, LimitsUsed, Step, Validation
+from clinigate.validation.scoring import SUPERSEDED
+from clinigate.validation.study import Study
+from clinigate.validation.subgroups import by_period, by_subgroup, periods_of
+
+Tables = dict[str, dict[str, Subgroup]]
+
+
+def analyse(study: Study, reference: "Data | None" = None) -> Validation:
+    analysed, plan, thresholds = study.analysed, study.plan, study.thresholds
+    sample, chosen = _sample(study), next(iter(thresholds), None)
+    limits = limits_for(plan.limits, study.tested.development_auc, risks=not sample.not_risks)
+    judged, curve = judged_measures(sample), stats.calibration_curve(sample)
+    whole, tested = overall(sample, thresholds, judged, curve), _cohort_tested(study)
+    # Statuses are settled on the true values, before any is hidden.
+    subgroups, patients = by_subgroup(study.cohort, analysed, sample, thresholds, limits)
+    subgroups = hiding.hide_subgroups(subgroups, patients, analysed, plan.min_cell)
+    drift = ranked_drift(
+        study.beside_training() if reference is None else study.beside(reference), subgroups, plan.min_cell
+    )
+    criteria, caveats = _criteria(study, whole, tested, subgroups, limits), _caveats(study, limits)
+    decided, crowd = verdict.decide(criteria), advice.crowd(whole)
+    more = advice.more_patients(criteria, judged, limits, sample) if decided == "inconclusive" else None
+    if decided == "pass":
+        next_steps = advice.after_pass(study.tested, caveats, bool(thresholds))
+    else:
+        next_steps = advice.without_pass(criteria, judged, limits, more, study.tested)
+    return Validation(
+        verdict=decided,
+        summary=advice.summary(decided, criteria, whole),
+        criteria=criteria,
+        next_steps=next_steps,
+        more_patients=more,
+        workload=advice.workload(crowd) if crowd else None,
+        crowd=crowd,
+        vetoes=_named(subgroups, "veto"),
+        excused=_named(subgroups, "excused"),
+        not_assessable=_named(subgroups, "not assessable"),
+        caveats=caveats,
+        notes=_notes(study, sample, drift),
+        simulated=analysed.simulated or bool(study.manifest and study.manifest.simulated),
+        model=study.tested,
+        site=plan.site,
+        created_at=datetime.now(UTC).replace(microsecond=0),
+        software=f"clinigate {version('clinigate')}",
+        cohort=tested,
+        excluded={step.label: step.removed for step in tested.flow[1:]},
+        scale="points" if sample.not_risks else "probability",
+        threshold=chosen,
+        overall=whole,
+        targets=targets(sample, plan),
+        subgroups=subgroups,
+        **_periods(study, sample),
+        drift=drift,
+        drift_reference=_reference_name(reference) if drift else None,
+        comparison=comparison(analysed, sample, plan.compare or "", thresholds),
+        repeated=study.encounters and repeated(study.encounters, sample, thresholds),
+        charts=charts(sample, curve, chosen, plan.min_cell),
+        limits=limits,
+        plan=without_ids(study.cohort).plan,
+        plan_sha256=plan.sha256,
+    )
+
+
+def _sample(study: Study) -> stats.Sample:
+    analysed = study.analysed
+    assert analysed.score is not None
+    assert analysed.outcome is not None
+    not_risks = None
+    if analysed.scale == "points":
+        highest = study.encounters or study.candidate
+        not_risks = "an encounter's highest score is not a risk" if highest else "points are not risks"
+    ids = analysed.patient or (analysed.encounter if _repeats_encounters(analysed) else None)
+    return stats.Sample.of(analysed.score, analysed.outcome, ids.codes if ids else None, not_risks=not_risks)
+
+
+def _repeats_encounters(analysed: Cohort) -> bool:
+    return analysed.encounter is not None and analysed.encounter.count < len(analysed)
+
+
+def _cohort_tested(study: Study) -> CohortTested:
+    cohort, analysed = without_ids(study.cohort), study.analysed
+    events = study.encounters.events if study.encounters else None
+    unit = "encounters" if events else "rows"
+    counts = cohort.exclusions.counts()
+    flow = [Step(label=f"{unit.capitalize()} read", removed=0, remaining=len(cohort))]
+    for reason, count in counts.items():
+        flow.append(Step(label=reason.text, removed=count, remaining=flow[-1].remaining - count))
+    unusable = sum(count for reason, count in counts.items() if reason.kind > Kind.INELIGIBLE)
+    times = analysed.time.local[~np.isnat(analysed.time.local)] if analysed.time else np.empty(0)
+    first, last = (time.item().date() for time in (times.min(), times.max())) if len(times) else (None, None)
+    return CohortTested(
+        name=cohort.name,
+        sha256=cohort.sha256,
+        events_name=events.name if events else None,
+        events_sha256=events.sha256 if events else None,
+        unit=unit,
+        flow=flow,
+        # A row that gave way to another of its encounter was eligible, and was scored.
+        eligible=len(analysed) + unusable + counts.get(SUPERSEDED, 0),
+        unusable=unusable,
+        patients=analysed.patient.count if analysed.patient else None,
+        first_date=first,
+        last_date=last,
+        eligibility=[str(rule) for rule in cohort.plan.eligibility],
+    )
+
+
+def _criteria(
+    study: Study, whole: Overall, tested: CohortTested, subgroups: Tables, limits: LimitsUsed
+) -> list[Criterion]:
+    complete = verdict.completeness(tested.unusable, tested.eligible, tested.unit)
+    if study.encounters and complete.status == "met" and study.encounters.unusable_scores:
+        scores = verdict.completeness(
+            study.encounters.unusable_scores, study.encounters.eligible_scores, "score rows"
+        )
+        complete = complete if scores.status == "met" else scores
+    criteria = [*verdict.performance_criteria(whole, limits), complete]
+    if study.candidate and study.candidate.fitted_here:
+        ids = study.analysed.patient
+        criteria.append(verdict.independence(int(ids.blank.sum()) if ids else None))
+    if levels := sum(map(len, subgroups.values())):
+        assessed = levels - len(_named(subgroups, "not assessable"))
+        criteria.append(verdict.no_veto(_named(subgroups, "veto"), assessed, levels))
+    return criteria
+
+
+def _named(subgroups: Tables, status: Status) -> list[str]:
+    return [
+        f"{column}: {level}"
+        for column, table in subgroups.items()
+        for level, subgroup in table.items()
+        if subgroup.status == status
+    ]
+
+
+def _caveats(study: Study, limits: LimitsUsed) -> list[str]:
+    manifest, risks = study.manifest, limits.oe is not None
+    if manifest is None:
+        return looser_limits(limits, limits_for(Limits(), study.plan.development_auc, risks))
+    # The manifest's own development AUC sets the default, whatever the plan claims it was.
+    default = limits_for(Limits(), manifest.held_out.auc if manifest.held_out else None, risks)
+    return looser_limits(limits, default) + unchecked_subgroups(manifest, study.analysed)
+
+
+def _periods(study: Study, sample: stats.Sample) -> dict[str, Any]:
+    times, min_cell = study.analysed.time, study.plan.min_cell
+    if times is None or np.isnat(times.local).all():
+        return {}
+    period, levels = periods_of(times, study.plan.period)
+    table, patients = by_period(levels, sample, study.thresholds)
+    hidden = hiding.choose(list(table.values()), patients, min_cell)
+    return {"period": period, "periods": hiding.hide(table, hidden, min_cell)}
+
+
+def _reference_name(reference: "Data | None") -> str:
+    if reference is None:
+        return "the training population"
+    return Path(reference).name if isinstance(reference, str | Path) else "the reference cohort"
+
+
+def _notes(study: Study, sample: stats.Sample, drift: list[Drift]) -> list[str]:
+    analysed, encounters = study.analysed, study.encounters
+    notes = [f"{SIMULATED_WARNING}."] if study.manifest and study.manifest.simulated else []
+    notes += without_ids(analysed).notes
+    if analysed.patient is None:
+        unit = "encounter" if encounters or _repeats_encounters(analysed) else "row"
+        notes.append(f"With no --patient column, intervals take each {unit} to be a different patient.")
+    elif not study.candidate and (blank := int(analysed.patient.blank.sum())):
+        notes.append(f"Rows with no patient id ({blank:,}) are each taken to be a different patient.")
+    if not study.candidate and _repeats_encounters(analysed):
+        notes.append(
+            "Some encounters have several rows, and each counted. For repeated scores, use --events."
+        )
+    if encounters and encounters.unusable_scores:
+        notes.append(
+            f"Rows of scores with no usable encounter, time or score: {encounters.unusable_scores:,}."
+        )
+    if encounters and not sample.non_events:
+        notes.append(
+            "The events file must list every encounter, with a blank onset where there was no event."
+        )
+    certain = stats.certainties(sample)
+    if certain.at_zero or certain.at_one:
+        notes.append(
+            f"Risks of exactly 0 number {certain.at_zero:,} and of exactly 1 {certain.at_one:,}. The outcome "
+            f"contradicts {certain.contradicted:,} of them, which weighs heavily on the slope."
+        )
+    if moved := [column.column for column in drift if column.large]:
+        notes.append(f"These patients differ markedly from the reference in: {', '.join(moved)}.")
+    return notes

@@ -1,0 +1,120 @@
+"""The points of each chart, so far apart that no step from one to the next is about a few patients."""
+
+import math
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from clinigate import stats
+from clinigate.validation.result import Bin, CalibrationPoint, Charts, DecisionPoint, RocPoint
+from clinigate.validation.small_cells import small
+
+TOO_FEW = "there are too few patients, or too few distinct scores, to draw it without showing individuals"
+CURVE_POINTS, BINS = 80, 30
+
+
+def charts(
+    sample: stats.Sample, curve: stats.CalibrationCurve, chosen: float | None, min_cell: int
+) -> Charts:
+    drawn = Charts(
+        calibration=_calibration(sample, curve, min_cell),
+        roc=roc(sample, min_cell),
+        decision=decision(sample, chosen, min_cell),
+        distribution=_distribution(sample, min_cell),
+    )
+    undefined = {"calibration": curve.ici.reason, "roc": sample.one_class, "decision": sample.not_risks}
+    reasons = {name: undefined.get(name) or TOO_FEW for name, points in drawn if points == []}
+    return drawn.model_copy(update={"reasons": reasons})
+
+
+def roc(sample: stats.Sample, min_cell: int) -> list[RocPoint]:
+    curve = stats.roc_curve(sample)
+    if curve is None:
+        return []
+    rates, sensitivities = np.array(curve.false_positive_rate), np.array(curve.sensitivity)
+    kept = _steps((rates * sample.non_events + sensitivities * sample.events).round(), min_cell)
+    # Thinned to its two ends, any curve would look like chance.
+    if len(kept) == 2 < len(rates):
+        return []
+    return [
+        RocPoint(false_positive_rate=round(rates[at], 4), sensitivity=round(sensitivities[at], 4))
+        for at in kept
+    ]
+
+
+def decision(sample: stats.Sample, chosen: float | None, min_cell: int) -> list[DecisionPoint]:
+    if sample.not_risks:
+        return []
+    reach = max(
+        sample.scores[int(0.99 * sample.n)], 2 * sample.events / sample.n, 1.25 * (chosen or 0), 0.001
+    )
+    grid = np.unique([_short(at) for at in np.linspace(0, min(reach, 0.99), CURVE_POINTS + 1)[1:]])
+    spared = np.concatenate([[0], sample.scores.searchsorted(grid), [sample.n]])
+    curve = stats.decision_curve(sample, grid[np.array(_steps(spared, min_cell)[1:-1], dtype=np.intp) - 1])
+    if curve is None or len(curve.threshold) < 2:
+        return []
+    return [
+        DecisionPoint(threshold=threshold, model=_short(model), treat_all=_short(treat_all))
+        for threshold, model, treat_all in zip(
+            curve.threshold, curve.net_benefit, curve.treat_all, strict=True
+        )
+    ]
+
+
+def _calibration(
+    sample: stats.Sample, curve: stats.CalibrationCurve, min_cell: int
+) -> list[CalibrationPoint]:
+    """On an even grid that stops short of the most extreme patients."""
+    margin = max(min_cell - 1, 0)
+    if not curve.low or sample.n <= 2 * margin + 1 or sample.scores[margin] == sample.scores[-1 - margin]:
+        return []
+    low, high = sample.scores[[margin, -1 - margin]]
+    grid = np.unique([_short(at) for at in np.linspace(low, high, CURVE_POINTS)])
+    lines = [np.interp(grid, curve.risk, line).clip(0, 1) for line in (curve.observed, curve.low, curve.high)]
+    return [
+        CalibrationPoint(risk=risk, observed=_short(observed), low=_short(low), high=_short(high))
+        for risk, observed, low, high in zip(grid, *lines, strict=True)
+    ]
+
+
+def _distribution(sample: stats.Sample, min_cell: int) -> list[Bin]:
+    scores = sample.scores[np.isfinite(sample.scores)]
+    if len(scores) < max(min_cell, 1):
+        return []
+    low, high = scores[int(0.002 * len(scores))], scores[int(0.998 * len(scores))]
+    width = _round_width((high - low) / BINS or 0.01)
+    inner = np.arange(math.floor(low / width) + 1, math.floor(high / width) + 1)
+    ends = math.floor(scores[0] / width), max(math.ceil(scores[-1] / width), math.floor(high / width) + 1)
+    edges = np.array([float(f"{step * width:.12g}") for step in (ends[0], *inner, ends[1])])
+    edges = edges if sample.not_risks else np.unique(edges.clip(0, 1))
+    if len(edges) < 2:
+        return []
+    counted = stats.histogram(sample, edges)
+    totals = np.cumsum([(0, 0), *zip(counted.events, counted.non_events, strict=True)], axis=0)
+    kept = _steps(totals, min_cell)
+    return [
+        Bin(low=edges[start], high=edges[end], events=events, non_events=non_events)
+        for start, end, (events, non_events) in zip(
+            kept, kept[1:], np.diff(totals[kept], axis=0), strict=False
+        )
+    ]
+
+
+def _steps(running_totals: ArrayLike, min_cell: int) -> list[int]:
+    """The first and last places, and between them as many as leave no small count from one to the next."""
+    totals = np.asarray(running_totals).astype(np.int64)
+    last = len(totals) - 1
+    kept = [0]
+    for place in range(1, last):
+        if not small(totals[[place, last]] - totals[[kept[-1], place]], min_cell).any():
+            kept.append(place)
+    return [*kept, last]
+
+
+def _round_width(least: float) -> float:
+    decade = 10.0 ** math.floor(math.log10(least))
+    return next(step * decade for step in (1, 2, 5, 10, 20) if step * decade >= least)
+
+
+def _short(value: float) -> float:
+    return float(f"{value:.4g}")

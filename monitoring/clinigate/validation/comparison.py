@@ -1,0 +1,55 @@
+"""The model beside another model or current practice, on the rows that both scored."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from clinigate import stats
+from clinigate.cohorts import Cohort
+from clinigate.contracts.errors import BadInput
+from clinigate.validation import charts
+from clinigate.validation.measures import Measure
+from clinigate.validation.performance import performance, published
+from clinigate.validation.result import Comparison
+
+
+def comparison(
+    analysed: Cohort, sample: stats.Sample, title: str, thresholds: Sequence[float]
+) -> Comparison | None:
+    if analysed.compare is None or analysed.outcome is None:
+        return None
+    both = ~np.isnan(analysed.compare)
+    if not both.any():
+        raise BadInput(f"{title} has no score for any of the rows analysed, so there is nothing to compare.")
+    risks = analysed.compare_scale != "points"
+    patients = analysed.patient.codes[both] if analysed.patient else None
+    other = stats.Sample.of(
+        analysed.compare[both], analysed.outcome[both], patients, not_risks=None if risks else stats.NOT_RISKS
+    )
+    shared = sample if both.all() else sample.subset(both)
+    paired = stats.compare(shared, analysed.compare)
+    difference, min_cell = published(paired.difference), analysed.plan.min_cell
+    # A threshold means the same for both only where both are risks.
+    same_scale = risks and not sample.not_risks
+    return Comparison(
+        title=title,
+        scale="probability" if risks else "points",
+        model=performance(shared, thresholds),
+        other=performance(other, thresholds if same_scale else ()),
+        auc_difference=difference,
+        p_value=paired.p_value,
+        summary=_summary(title, shared.n, published(paired.auc), published(paired.other_auc), difference),
+        roc=charts.roc(other, min_cell),
+        decision=charts.decision(other, next(iter(thresholds), None), min_cell) if same_scale else [],
+    )
+
+
+def _summary(title: str, rows: int, ours: Measure, theirs: Measure, difference: Measure) -> str:
+    if difference.ci is None:
+        return f"The model cannot be compared with {title}: {difference.reason}."
+    low, high = difference.ci
+    ranks = "better than" if low > 0 else "worse than" if high < 0 else "not clearly better or worse than"
+    return (
+        f"On the {rows:,} rows that both scored, the model ranks patients {ranks} {title}: "
+        f"AUC {ours.estimate:.3f} against {theirs.estimate:.3f}, a difference of {difference.text('+.3f')}."
+    )

@@ -1,0 +1,111 @@
+"""How the patients analysed differ from a reference population, the most changed column first."""
+
+import math
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from clinigate import stats
+from clinigate.cohorts import MISSING_LEVEL, find_column
+from clinigate.contracts.distribution import Distribution
+from clinigate.contracts.spelling import fold
+from clinigate.validation.measures import Subgroup
+from clinigate.validation.result import Drift
+from clinigate.validation.small_cells import hide_levels
+
+LARGE = 0.10
+KS_AT_ONE_PERCENT = 1.63
+POOLED = "(rare or hidden levels)"
+
+
+class Column(NamedTuple):
+    name: str
+    values: NDArray[np.float64]
+    local: Distribution
+    """Of `values`."""
+    reference: Distribution
+    unit: str | None = None
+
+
+def ranked_drift(
+    columns: Iterable[Column], subgroups: Mapping[str, Mapping[str, Subgroup]], min_cell: int
+) -> list[Drift]:
+    """`subgroups` are as published: a size that they hide is not given away here."""
+    found = []
+    for column in columns:
+        table = subgroups.get(find_column(column.name, list(subgroups)) or "", {})
+        hidden = {fold(level) for level, row in table.items() if row.n is None}
+        if column.local.n + column.local.missing and column.reference.n + column.reference.missing:
+            found.append(_drift(column, hidden, min_cell))
+    return sorted(found, key=lambda drift: -max(drift.distance or 0, _missing_change(drift)))
+
+
+def _missing_change(drift: Drift) -> float:
+    return 0 if drift.missing_local is None else abs(drift.missing_local - drift.missing_reference)
+
+
+def _drift(column: Column, hidden: set[str], min_cell: int) -> Drift:
+    local, reference = column.local, column.reference
+    category = bool(local.shares or reference.shares)
+    few = 0 < local.n < min_cell
+    if few:
+        distance, before, now = None, "", "hidden"
+    elif category:
+        distance, before, now = _compare_levels(local, reference, hidden, min_cell)
+    else:
+        distance = stats.ks_distance(column.values, reference.edges, reference.cumulative)
+        before, now = _quartiles(reference, column.unit), _quartiles(local, column.unit)
+    rows = local.n + local.missing, reference.n + reference.missing
+    withheld = few or 0 < local.missing < min_cell or MISSING_LEVEL in hidden
+    drift = Drift(
+        column=column.name,
+        kind="category" if category else "number",
+        distance=distance and round(distance, 3),
+        large=False,
+        reference=before,
+        local=now,
+        missing_reference=round(reference.missing / rows[1], 3),
+        missing_local=None if withheld else round(local.missing / rows[0], 3),
+    )
+    # Many levels in a small cohort differ by chance alone.
+    critical = max(KS_AT_ONE_PERCENT, 0.6 * math.sqrt(len(local.shares)))
+    large = _beyond_chance(distance or 0, critical, local.n, reference.n)
+    large = large or _beyond_chance(_missing_change(drift), KS_AT_ONE_PERCENT, *rows)
+    return drift.model_copy(update={"large": large})
+
+
+def _beyond_chance(distance: float, critical: float, ours: int, theirs: int) -> bool:
+    return distance >= LARGE and distance > critical * math.sqrt(1 / ours + 1 / theirs)
+
+
+def _quartiles(distribution: Distribution, unit: str | None) -> str:
+    if not distribution.edges:
+        return "all missing"
+    low, median, high = (f"{float(f'{distribution.quantile(share):.3g}'):g}" for share in (0.25, 0.5, 0.75))
+    return f"median {median}{f' {unit}' if unit else ''} (middle half {low} to {high})"
+
+
+def _compare_levels(
+    local: Distribution, reference: Distribution, hidden: set[str], min_cell: int
+) -> tuple[float | None, str, str]:
+    """The distance, and the share of the level that moved most. Levels that must be hidden count as one."""
+    if not local.shares or not reference.shares:
+        return None, *("recorded" if side.shares else "all missing" for side in (reference, local))  # type: ignore[return-value]
+    levels = list({**local.shares, **reference.shares})
+    counts = np.array([round(local.shares.get(level, 0) * local.n) for level in levels])
+    seeds = np.array([fold(level) in hidden for level in levels])
+    pooled = hide_levels(counts[:, None], counts[:, None], seeds, counts, min_cell)
+    ours: dict[str, float] = {}
+    theirs: dict[str, float] = {}
+    for level, pool in zip(levels, pooled, strict=True):
+        label = POOLED if pool else level
+        ours[label] = ours.get(label, 0) + local.shares.get(level, 0)
+        theirs[label] = theirs.get(label, 0) + reference.shares.get(level, 0)
+    moved = max(ours, key=lambda level: (round(abs(ours[level] - theirs[level]), 9), level == "true"))
+    return (
+        stats.category_distance(ours, theirs),
+        f"{moved}: {theirs[moved]:.0%}",
+        f"{moved}: {ours[moved]:.0%}",
+    )

@@ -1,0 +1,242 @@
+"""From repeated scores and a file of events to one row an encounter: its highest score before onset."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from clinigate.cohorts import (
+    MISSING_LEVEL,
+    Cohort,
+    Data,
+    Exclusions,
+    Ids,
+    Kind,
+    Subgroup,
+    Times,
+    column_names,
+    find_column,
+    read_cohort,
+)
+from clinigate.cohorts.arrays import strings
+from clinigate.contracts.errors import BadInput
+from clinigate.contracts.plan import Plan
+
+NOT_IN_EVENTS = "the encounter is not in the events file, so its outcome is unknown"
+AFTER_ONSET = "scored at or after onset"
+Indexes = NDArray[np.intp]
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Encounters:
+    cohort: Cohort
+    """A row for each row of `events`, then one for each scored encounter that `events` lacks."""
+    scores: Cohort
+    events: Cohort
+    """These two are the files, each row marked with why it was left out, if it was."""
+    row_of_score: Indexes
+    """Each score's row in `cohort`, or -1."""
+    onset: NDArray[np.datetime64]
+    highest_ever: NDArray[np.float64]
+    """This and `onset` are for each row of `cohort`."""
+    unusable_scores: int
+    eligible_scores: int
+
+
+def read_encounters(scores_file: Data, events_file: Data, plan: Plan) -> Encounters:
+    scores, events = _read_both(scores_file, events_file, plan)
+    scored_at, onsets = _read(scores.time), _read(events.time)
+    scored_at.require_same_clock(onsets)
+    scores = scores.leave_out(_read(scores.encounter).blank, Kind.UNSCORED, f"{plan.encounter} is blank")
+    scores = scores.leave_out(np.isnat(scored_at.instant), Kind.UNSCORED, f"{plan.time} is blank")
+    events, row_of_score = _match(scores, events)
+    size = max(len(events), row_of_score.max(initial=-1) + 1)
+    onset = _padded(onsets.instant, size, np.datetime64("NaT"))
+
+    scored = scores.kept & (row_of_score >= 0)
+    before = scored & ~(scored_at.instant >= onset[row_of_score])
+    first_score = _earliest(scored_at, row_of_score, size)
+    cohort = _joined(scores, events, first_score, plan)
+    cohort = replace(
+        cohort,
+        score=_highest(scores.score, row_of_score, before, onset),
+        compare=None if scores.compare is None else _highest(scores.compare, row_of_score, before, onset),
+    )
+    cohort = _with_exclusions(cohort, scores, events, row_of_score)
+    counted = cohort.kept[row_of_score] & (row_of_score >= 0) | (row_of_score < 0)
+    counted &= ~scores.exclusions.of_kind(Kind.NOT_A_PATIENT, Kind.INELIGIBLE)
+    unusable = int((counted & ~scores.kept).sum())
+    return Encounters(
+        cohort=cohort,
+        scores=_mark_scores(
+            scores.leave_out(scored & ~before, Kind.INELIGIBLE, AFTER_ONSET), cohort, row_of_score
+        ),
+        events=replace(events, exclusions=cohort.exclusions.take(slice(len(events)))),
+        row_of_score=row_of_score,
+        onset=onset,
+        highest_ever=_highest(scores.score, row_of_score, scored, onset),
+        unusable_scores=unusable,
+        eligible_scores=int(counted.sum()),
+    )
+
+
+def _read_both(scores_file: Data, events_file: Data, plan: Plan) -> tuple[Cohort, Cohort]:
+    """The patient, subgroups and eligibility come from the events file where it has them, else the scores."""
+    known = [name for name in (plan.encounter, plan.time, plan.score, plan.onset) if name]
+    headers = {False: column_names(scores_file, plan, known), True: column_names(events_file, plan, known)}
+
+    def has(name: str, header: Sequence[str]) -> bool:
+        mapped = plan.columns.get(find_column(name, list(plan.columns)) or name)
+        return find_column((mapped and mapped.column) or name, header) is not None
+
+    def in_events(name: str) -> bool:
+        return has(name, headers[True])
+
+    for pair in plan.intersections:
+        if len(set(map(in_events, pair))) > 1:
+            raise BadInput(f"To cross {' with '.join(pair)}, put both columns in the events file.")
+
+    def part(events: bool, **columns: Any) -> Plan:
+        chosen = {
+            "patient": plan.patient if plan.patient and in_events(plan.patient) == events else None,
+            "subgroups": tuple(name for name in plan.subgroups or () if in_events(name) == events),
+            "intersections": tuple(pair for pair in plan.intersections if in_events(pair[0]) == events),
+            "eligibility": tuple(rule for rule in plan.eligibility if in_events(rule.column) == events),
+            # The two files may give the encounter different names, so a mapping holds only where it fits.
+            "columns": {name: at for name, at in plan.columns.items() if has(name, headers[events])},
+        }
+        return plan.model_copy(update=chosen | columns | {"since": None, "until": None})
+
+    as_points = {"scale": plan.scale or "points", "compare_scale": plan.compare_scale or "points"}
+    scores = read_cohort(scores_file, part(False, outcome=None, **as_points))
+    return scores, read_cohort(events_file, part(True, time=plan.onset, score=None, compare=None))
+
+
+def _match(scores: Cohort, events: Cohort) -> tuple[Cohort, Indexes]:
+    """The events with one row kept for each encounter, that of its first onset; and each score's row."""
+    scored, ids, onset = _read(scores.encounter), _read(events.encounter), _read(events.time).instant
+    events = events.leave_out(ids.blank, Kind.UNSCORED, "the events file has a row with no encounter")
+    # NaT sorts last. An unreadable onset comes first, so that its encounter never passes for a non-event.
+    ranked = np.lexsort((onset, ~events.exclusions.of_kind(Kind.UNSCORED)))
+    first_row = ranked[np.unique(ids.codes[ranked], return_index=True)[1]]
+    repeat = first_row[ids.codes] != np.arange(len(events))
+    events = events.leave_out(
+        repeat, Kind.INELIGIBLE, "listed again in the events file; the first onset counts"
+    )
+    row = np.append(first_row, -1)[scored.codes_in(ids)]
+    if not (row >= 0).any():
+        raise BadInput(
+            f"No encounter in {scores.name} is in {events.name}. Check that {events.plan.encounter} holds "
+            "the same ids in both."
+        )
+    absent = (row < 0) & ~scored.blank & ~scores.exclusions.of_kind(Kind.NOT_A_PATIENT)
+    row[absent] = len(events) + np.unique(scored.codes[absent], return_inverse=True)[1]
+    return events, row
+
+
+def _read(column: T | None) -> T:
+    """A column that the plan names, so that reading has already refused a file without it."""
+    assert column is not None
+    return column
+
+
+def _padded(values: NDArray[Any], size: int, filler: Any) -> NDArray[Any]:
+    return np.append(values, np.full(size - len(values), filler, values.dtype))
+
+
+def _earliest(scored_at: Times, row_of_score: Indexes, size: int) -> Indexes:
+    """For each encounter, its first row of scores, or -1."""
+    ranked = np.argsort(scored_at.instant, kind="stable")
+    rows, places = np.unique(row_of_score[ranked], return_index=True)
+    first = np.full(size, -1)
+    first[rows[rows >= 0]] = ranked[places[rows >= 0]]
+    return first
+
+
+def _highest(
+    values: Any, row_of_score: Indexes, counted: NDArray[np.bool_], onset: NDArray[np.datetime64]
+) -> NDArray[np.float64]:
+    """With no score to count, an event ranks lowest, for the model missed it; anyone else is NaN."""
+    highest = np.where(np.isnat(onset), np.nan, -np.inf)
+    np.fmax.at(highest, row_of_score[counted], values[counted])
+    return highest
+
+
+def _joined(scores: Cohort, events: Cohort, first_score: Indexes, plan: Plan) -> Cohort:
+    """Each encounter's outcome, patient and subgroups. Its time is its first score's, else its onset."""
+    size = len(first_score)
+    in_events = np.where(np.arange(size) < len(events), np.arange(size), -1)
+    onset = _padded(_read(events.time).local, size, np.datetime64("NaT"))
+    local = np.where(first_score >= 0, _read(scores.time).local[first_score], onset)
+    sides = ((events, in_events), (scores, first_score))
+    groups = {name: _levels(group, rows) for side, rows in sides for name, group in side.subgroups.items()}
+    patients = [_patients(side.patient, rows) for side, rows in sides if side.patient]
+    return replace(
+        scores,
+        plan=plan,
+        lines=np.arange(size),
+        exclusions=Exclusions.none(size),
+        inputs=np.empty((size, 0)),
+        outcome=np.where(in_events >= 0, ~np.isnat(onset), np.nan),
+        scale="points",
+        compare_scale="points",
+        patient=next(iter(patients), None),
+        encounter=None,
+        time=Times(local, local),
+        subgroups=groups,
+        notes=tuple(dict.fromkeys(scores.notes + events.notes)),
+    )
+
+
+def _levels(group: Subgroup, rows: Indexes) -> Subgroup:
+    levels = tuple(dict.fromkeys([*group.levels, MISSING_LEVEL]))
+    codes = np.where(rows >= 0, group.codes[rows], levels.index(MISSING_LEVEL)).astype(np.int16)
+    return replace(group, codes=codes, levels=levels)
+
+
+def _patients(ids: Ids, rows: Indexes) -> Ids:
+    """An encounter that this file lacks is a patient of its own."""
+    lacking = rows < 0
+    codes = np.where(lacking, ids.count + lacking.cumsum() - 1, ids.codes[rows]).astype(np.int32)
+    keys = pa.concat_arrays([ids.keys, strings([""] * int(lacking.sum())).cast(ids.keys.type)])
+    return Ids(codes, keys).take(np.arange(len(rows)))
+
+
+def _with_exclusions(cohort: Cohort, scores: Cohort, events: Cohort, row_of_score: Indexes) -> Cohort:
+    size = len(cohort)
+    cohort = replace(
+        cohort, exclusions=replace(events.exclusions, codes=_padded(events.exclusions.codes, size, -1))
+    )
+    # A rule on the scores file removes an encounter only by removing every one of its scores.
+    ineligible = scores.exclusions.of_kind(Kind.INELIGIBLE)
+    removed, left = (
+        np.bincount(row_of_score[rows] + 1, minlength=size + 1)[1:] for rows in (ineligible, ~ineligible)
+    )
+    cohort = cohort.leave_out((removed > 0) & (left == 0), Kind.INELIGIBLE, "none of its scores is eligible")
+    days = _read(cohort.time).local.astype("datetime64[D]")
+    if since := cohort.plan.since:
+        cohort = cohort.leave_out(
+            days < np.datetime64(since), Kind.INELIGIBLE, f"first scored before {since}"
+        )
+    if until := cohort.plan.until:
+        cohort = cohort.leave_out(days > np.datetime64(until), Kind.INELIGIBLE, f"first scored after {until}")
+    outcome, unscored = _read(cohort.outcome), np.isnan(_read(cohort.score))
+    cohort = cohort.leave_out(np.isnan(outcome), Kind.NO_OUTCOME, NOT_IN_EVENTS)
+    if events.outcome is not None:
+        stated = _padded(events.outcome, size, np.nan)
+        cohort = cohort.leave_out(
+            stated == 1 - outcome, Kind.NO_OUTCOME, "its outcome and its onset disagree"
+        )
+    return cohort.leave_out(unscored & (outcome == 0), Kind.UNSCORED, "no event, and no usable score")
+
+
+def _mark_scores(scores: Cohort, cohort: Cohort, row_of_score: Indexes) -> Cohort:
+    """Scores are left out with their encounter."""
+    codes = np.append(cohort.exclusions.codes, -1)[row_of_score]
+    for code, reason in enumerate(cohort.exclusions.reasons):
+        scores = scores.leave_out(codes == code, *reason)
+    return scores

@@ -1,0 +1,149 @@
+"""Taking small counts out of the subgroup and period tables, with everything that would give them away."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import numpy as np
+
+from clinigate import cohorts
+from clinigate.validation.measures import Calibration, Gaps, Measure, Performance, Subgroup, Threshold
+from clinigate.validation.small_cells import Counts, Mask, hide_cells, hide_levels, small
+from clinigate.validation.verdict import EVENTS_TO_FAIL, assessable
+
+Row = TypeVar("Row", bound=Performance)
+HIDDEN = Measure(estimate=None, reason="hidden, so that no small count can be worked out", hidden=True)
+DECIMALS = 3  # in full, an AUC is a fraction whose denominator gives the counts
+
+
+@dataclass(frozen=True)
+class Hidden:
+    """For each level, what is hidden. Each includes the one before."""
+
+    size: Mask
+    outcomes: Mask
+    thresholds: Sequence[Mask]
+
+    @property
+    def anything(self) -> Mask:
+        return np.logical_or.reduce([self.outcomes, *self.thresholds])  # type: ignore[no-any-return]
+
+
+def choose(rows: Sequence[Performance], patients: Sequence[int], min_cell: int) -> Hidden:
+    """For levels that add up to the whole cohort."""
+    counts, room = _counts(rows)
+    sizes = counts[:, :2].sum(axis=1)
+    few = small(np.array(patients), min_cell)
+    size = hide_levels(sizes[:, None], room[:, :2].sum(axis=1, keepdims=True), few, sizes, min_cell)
+    outcomes = hide_levels(counts[:, :2], room[:, :2], size, sizes, min_cell)
+    cells = [counts[:, first : first + 4] for first in range(2, counts.shape[1], 4)]
+    return Hidden(size, outcomes, [hide_levels(four, four, outcomes, sizes, min_cell) for four in cells])
+
+
+def choose_in_intersection(
+    rows: Sequence[Performance],
+    patients: Sequence[int],
+    places: tuple[Counts, ...],
+    margins: Sequence[Hidden],
+    min_cell: int,
+) -> Hidden:
+    """`places` is each row's level in the two margins. A cell's counts are all shown or all hidden."""
+    across, down = (margin.anything for margin in margins)
+
+    def grid(values: Any) -> Any:
+        table = np.zeros((len(across), len(down), *values.shape[1:]), values.dtype)
+        table[places] = values
+        return table
+
+    counts, room = map(grid, _counts(rows))
+    hidden = hide_cells(counts, room, grid(small(np.array(patients), min_cell)), across, down, min_cell)[
+        places
+    ]
+    return Hidden(hidden, hidden, [hidden] * len(rows[0].thresholds))
+
+
+def _counts(rows: Sequence[Performance]) -> tuple[Counts, Counts]:
+    """Events, non-events and each threshold's four cells; and how far each could fall."""
+    counts = np.array(
+        [
+            [row.events, (row.n or 0) - (row.events or 0)]
+            + [count for at in row.thresholds for count in (at.tp, at.fp, at.fn, at.tn)]
+            for row in rows
+        ],
+        dtype=np.int64,
+    )
+    room = counts.copy()
+    room[:, :2] -= EVENTS_TO_FAIL * (counts[:, :2] >= EVENTS_TO_FAIL).all(axis=1, keepdims=True)
+    return counts, room
+
+
+def hide_subgroups(
+    tables: Mapping[str, Mapping[str, Subgroup]],
+    patients: Mapping[tuple[str, str], int],
+    analysed: cohorts.Cohort,
+    min_cell: int,
+) -> dict[str, dict[str, Subgroup]]:
+    crossed = {}
+    for pair in analysed.plan.intersections:
+        names = [cohorts.find_column(name, list(tables)) or name for name in (" by ".join(pair), *pair)]
+        crossed[names[0]] = names[1:]
+    hidden: dict[str, Hidden] = {}
+    for column in sorted(tables, key=lambda column: column in crossed):
+        rows, few = list(tables[column].values()), [patients[column, level] for level in tables[column]]
+        if column in crossed:
+            one_each = np.unique(analysed.subgroups[column].codes, return_index=True)[1]
+            places = tuple(_places(analysed.subgroups[margin], one_each) for margin in crossed[column])
+            margins = [hidden[margin] for margin in crossed[column]]
+            hidden[column] = choose_in_intersection(rows, few, places, margins, min_cell)
+        else:
+            hidden[column] = choose(rows, few, min_cell)
+    return {column: hide(table, hidden[column], min_cell) for column, table in tables.items()}
+
+
+def _places(margin: cohorts.Subgroup, rows: Counts) -> Counts:
+    """These rows' levels, numbered as in a table that leaves out the empty ones."""
+    return np.unique(margin.codes[rows], return_inverse=True)[1]
+
+
+def hide(table: Mapping[str, Row], hidden: Hidden, min_cell: int) -> dict[str, Row]:
+    return {
+        label: _hide_row(row, hidden, place, min_cell) for place, (label, row) in enumerate(table.items())
+    }
+
+
+def _hide_row(row: Row, hidden: Hidden, place: int, min_cell: int) -> Row:
+    thresholds = [
+        _blank(at) if masks[place] else at
+        for at, masks in zip(row.thresholds, hidden.thresholds, strict=True)
+    ]
+    changes: dict[str, Any] = {"thresholds": thresholds}
+    gaps = []
+    if thresholds and hidden.thresholds[0][place]:
+        gaps = ["sensitivity", "false_positive_rate", "flag_rate"]
+    if hidden.outcomes[place]:
+        n, events = row.n or 0, row.events or 0
+        # A level that is hidden only to cover another keeps the measures that are no ratio of counts.
+        blur = _rounded if assessable(n, events) and min(events, n - events) >= min_cell else lambda _: HIDDEN
+        gaps = list(Gaps.model_fields)
+        changes |= dict.fromkeys(["event_rate", "oe", "brier"], HIDDEN) | {
+            "n": None if hidden.size[place] else n,
+            "events": None,
+            "auc": blur(row.auc),
+            "model_based_concordance": blur(row.model_based_concordance),
+            "calibration": Calibration(intercept=HIDDEN, slope=blur(row.calibration.slope)),
+        }
+    if isinstance(row, Subgroup):
+        changes["gaps"] = row.gaps.model_copy(update=dict.fromkeys(gaps, HIDDEN))
+    return row.model_copy(update=changes)
+
+
+def _blank(at: Threshold) -> Threshold:
+    blanks = {name: HIDDEN if isinstance(value, Measure) else None for name, value in at}
+    return at.model_copy(update=blanks | {"threshold": at.threshold})
+
+
+def _rounded(measure: Measure) -> Measure:
+    if measure.estimate is None:
+        return measure
+    ci = measure.ci and (round(measure.ci[0], DECIMALS), round(measure.ci[1], DECIMALS))
+    return Measure(estimate=round(measure.estimate, DECIMALS), ci=ci, reason=measure.reason)

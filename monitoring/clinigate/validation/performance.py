@@ -1,0 +1,98 @@
+"""A sample's statistics, in the shapes that the result gives them."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from clinigate import stats
+from clinigate.contracts.plan import Plan
+from clinigate.validation.measures import Calibration, Measure, Overall, Performance, Threshold
+from clinigate.validation.result import Target
+
+
+def published(measure: stats.Measure, times: float = 1) -> Measure:
+    estimate, ci = measure.estimate, measure.ci
+    return Measure(
+        estimate=estimate and estimate * times,
+        ci=ci and sorted([ci[0] * times, ci[1] * times]),
+        reason=measure.reason,
+    )
+
+
+def published_fields(result: Any) -> dict[str, Any]:
+    """The fields of a dataclass from `stats`."""
+    return {
+        name: published(value) if isinstance(value, stats.Measure) else value
+        for name, value in vars(result).items()
+    }
+
+
+def at_threshold(sample: stats.Sample, threshold: float) -> Threshold:
+    result = stats.at_threshold(sample, threshold)
+    return Threshold(**published_fields(result), alerts_per_100=published(result.flag_rate, 100))
+
+
+def judged_measures(sample: stats.Sample) -> dict[str, stats.Measure]:
+    """The three that have limits."""
+    return {"auc": stats.auc(sample), "oe": stats.oe(sample), "slope": stats.calibration_slope(sample)}
+
+
+def performance(
+    sample: stats.Sample, thresholds: Sequence[float], judged: dict[str, stats.Measure] | None = None
+) -> Performance:
+    judged = judged or judged_measures(sample)
+    return Performance(
+        n=sample.n,
+        events=sample.events,
+        event_rate=published(
+            stats.proportion(sample.outcomes, sample.patients.slots if sample.patients else None)
+        ),
+        auc=published(judged["auc"]),
+        model_based_concordance=published(stats.model_based_concordance(sample)),
+        oe=published(judged["oe"]),
+        calibration=Calibration(
+            intercept=published(stats.calibration_intercept(sample)), slope=published(judged["slope"])
+        ),
+        brier=published(stats.brier(sample)),
+        thresholds=[at_threshold(sample, threshold) for threshold in thresholds],
+    )
+
+
+def overall(
+    sample: stats.Sample,
+    thresholds: Sequence[float],
+    judged: dict[str, stats.Measure],
+    curve: stats.CalibrationCurve,
+) -> Overall:
+    return Overall(
+        **dict(performance(sample, thresholds, judged)),
+        mean_risk=published(stats.mean_risk(sample)),
+        scaled_brier=published(stats.scaled_brier(sample)),
+        average_precision=published(stats.average_precision(sample)),
+        ici=published(curve.ici),
+        e50=published(curve.e50),
+        e90=published(curve.e90),
+        emax=published(curve.emax),
+    )
+
+
+def targets(sample: stats.Sample, plan: Plan) -> list[Target]:
+    """The thresholds that meet the plan's sensitivities and alert budgets."""
+    found = []
+    for share in plan.sensitivities:
+        threshold = stats.threshold_for_sensitivity(sample, share)
+        missed = "too many events had no score before onset" if sample.events else "there are no events"
+        found.append(("sensitivity", share, f"Sensitivity of at least {share * 100:g}%", threshold, missed))
+    for alerts in plan.alert_budgets:
+        threshold = stats.threshold_for_flag_rate(sample, alerts / 100)
+        label = f"At most {alerts:g} alerts per 100 patients"
+        found.append(("alert_budget", alerts, label, threshold, "even the highest score flags more"))
+    return [
+        Target(
+            kind=kind,
+            value=value,
+            label=label,
+            result=None if threshold is None else at_threshold(sample, threshold),
+            reason=missed if threshold is None else None,
+        )
+        for kind, value, label, threshold, missed in found
+    ]

@@ -1,0 +1,192 @@
+"""The three things that can be validated, each read into the one form that the analysis takes."""
+
+from collections.abc import Sequence, Set
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from clinigate.cohorts import Cohort, Data, read_cohort, read_shared
+from clinigate.contracts.distribution import Distribution
+from clinigate.contracts.errors import BadInput
+from clinigate.contracts.manifest import Manifest
+from clinigate.contracts.plan import Plan, Scale
+from clinigate.validation.drift import Column
+from clinigate.validation.encounters import Encounters, read_encounters
+from clinigate.validation.planning import distinct, read_thresholds
+from clinigate.validation.result import ModelTested
+from clinigate.validation.scoring import score_cohort
+
+if TYPE_CHECKING:
+    from clinigate.inference.model import Model
+
+Typed = Sequence[float | str]
+RISK = "predicted risk"
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """A registered version, and what this site knows about it."""
+
+    name: str
+    version: int
+    sha256: str
+    model: "Model"
+    fitted: Set[str]
+    fitted_here: bool
+    times_tested: int
+
+    def __str__(self) -> str:
+        return f"{self.name}@{self.version}"
+
+
+@dataclass(frozen=True)
+class Study:
+    source: Data
+    cohort: Cohort
+    """Every row or encounter, with those left out marked. Its plan is the plan as used."""
+    thresholds: tuple[float, ...]
+    candidate: Candidate | None = None
+    encounters: Encounters | None = None
+
+    @classmethod
+    def of_scores(cls, source: Data, plan: Plan, subgroups: Sequence[str], typed: Typed) -> "Study":
+        _require(plan, "A column of scores", "outcome")
+        cohort = read_cohort(source, _with_subgroups(plan, subgroups))
+        return cls(source, *_with_thresholds(cohort, typed, plan.scale, cohort.scale))
+
+    @classmethod
+    def of_repeated(
+        cls, source: Data, events: Data, plan: Plan, subgroups: Sequence[str], typed: Typed
+    ) -> "Study":
+        _require(plan, "--events", "encounter", "time", "onset")
+        encounters = read_encounters(source, events, _with_subgroups(plan, subgroups))
+        return cls(
+            source,
+            *_with_thresholds(encounters.cohort, typed, plan.scale, encounters.scores.scale),
+            None,
+            encounters,
+        )
+
+    @classmethod
+    def of_model(
+        cls, source: Data, candidate: Candidate, plan: Plan, subgroups: Sequence[str], typed: Typed
+    ) -> "Study":
+        manifest = candidate.model.manifest
+        typed = typed or plan.thresholds or ([manifest.threshold] if manifest.threshold else [])
+        if {0, 1} & set(read_thresholds(typed, None, "probability")):
+            raise BadInput("A model's threshold must lie strictly between 0 and 1, such as 0.15 or 15%.")
+        added = [*subgroups, *_margins(plan)] if plan.subgroups is None else []
+        plan = plan if plan.subgroups is None else _with_subgroups(plan, subgroups)
+        cohort = score_cohort(source, plan, candidate.model, candidate.fitted, added)
+        return cls(source, *_with_thresholds(cohort, typed, None, "probability"), candidate)
+
+    def compared_with(self, other: Candidate) -> "Study":
+        """Rows that the other model cannot score, or was fitted on, are left out of the comparison only."""
+        inputs = {spec.name.casefold() for spec in other.model.manifest.inputs}
+        its_plan = {
+            "columns": {name: at for name, at in self.plan.columns.items() if name.casefold() in inputs},
+            "bands": {},
+            **dict.fromkeys(["subgroups", "intersections", "eligibility"], ()),
+            **dict.fromkeys(["score", "scale"]),
+        }
+        scored = score_cohort(self.source, self.plan.model_copy(update=its_plan), other.model, other.fitted)
+        plan = self.plan.model_copy(update={"compare": str(other)})
+        cohort = replace(self.cohort, compare=scored.score, compare_scale="probability", plan=plan)
+        return replace(self, cohort=cohort)
+
+    @property
+    def plan(self) -> Plan:
+        return self.cohort.plan
+
+    @property
+    def manifest(self) -> Manifest | None:
+        return self.candidate.model.manifest if self.candidate else None
+
+    @cached_property
+    def analysed(self) -> Cohort:
+        if not self.cohort.kept.any():
+            counts = self.cohort.exclusions.counts()
+            reasons = "; ".join(f"{reason.text} ({count:,})" for reason, count in counts.items())
+            raise BadInput(f"{self.cohort.name} has no row that can be analysed: {reasons or 'it is empty'}.")
+        return self.cohort.take(self.cohort.kept)
+
+    @property
+    def tested(self) -> ModelTested:
+        if not self.candidate:
+            outcome = self.plan.onset if self.encounters else self.plan.outcome
+            title = self.plan.title or self.plan.score
+            return ModelTested(title=title, outcome=outcome, development_auc=self.plan.development_auc)
+        manifest = self.candidate.model.manifest
+        return ModelTested(
+            title=str(self.candidate),
+            name=self.candidate.name,
+            version=self.candidate.version,
+            sha256=self.candidate.sha256,
+            intended_use=manifest.intended_use,
+            outcome=manifest.outcome.description or manifest.outcome.column,
+            development_auc=self.plan.development_auc or (manifest.held_out and manifest.held_out.auc),
+            times_tested=self.candidate.times_tested + 1,
+        )
+
+    @cached_property
+    def distributions(self) -> dict[str, Distribution]:
+        """Of a registered model's inputs and risk, in the rows analysed: monitoring's reference."""
+        if not self.manifest or self.analysed.score is None:
+            return {}
+        inputs = zip(self.manifest.inputs, self.analysed.inputs.T, strict=True)
+        found = {
+            spec.name: Distribution.of(np.ascontiguousarray(values), spec.labels) for spec, values in inputs
+        }
+        return found | {RISK: Distribution.of(self.analysed.score)}
+
+    def beside_training(self) -> list[Column]:
+        if not self.manifest or self.analysed.score is None:
+            return []
+        trained = self.manifest.distributions | {RISK: self.manifest.risk_distribution}
+        inputs = zip(self.manifest.inputs, self.analysed.inputs.T, strict=True)
+        local = [(spec.name, values, spec.unit) for spec, values in inputs] + [
+            (RISK, self.analysed.score, None)
+        ]
+        return [
+            Column(name, values, self.distributions[name], reference, unit)
+            for name, values, unit in local
+            if (reference := trained.get(name))
+        ]
+
+    def beside(self, reference: Data) -> list[Column]:
+        used = self.encounters.scores if self.encounters else self.cohort
+        columns = []
+        for name, shared in read_shared(self.source, reference, used.plan).items():
+            values = shared.local[used.kept]
+            summaries = (Distribution.of(side, shared.labels) for side in (values, shared.reference))
+            columns.append(Column(name, values, next(summaries), next(summaries)))
+        if not columns:
+            raise BadInput(f"The reference file shares no column of numbers or categories with {used.name}.")
+        return columns
+
+
+def _require(plan: Plan, what: str, *fields: str) -> None:
+    if lacking := [f"--{field} COL" for field in fields if getattr(plan, field) is None]:
+        raise BadInput(f"{what} also needs {' and '.join(lacking)}.")
+
+
+def _margins(plan: Plan) -> list[str]:
+    """An intersection's two columns are subgroups too."""
+    return [name for pair in plan.intersections for name in pair]
+
+
+def _with_subgroups(plan: Plan, added: Sequence[str]) -> Plan:
+    return plan.model_copy(update={"subgroups": distinct([*(plan.subgroups or ()), *added, *_margins(plan)])})
+
+
+def _with_thresholds(
+    cohort: Cohort, typed: Typed, stated: Scale | None, found: Scale | None
+) -> tuple[Cohort, tuple[float, ...]]:
+    """The cohort's plan keeps them on the scale that the user stated."""
+    thresholds = read_thresholds(typed or cohort.plan.thresholds, stated, found or "probability")
+    planned = (
+        tuple(round(at * 100, 10) for at in thresholds) if cohort.plan.scale == "percent" else thresholds
+    )
+    return replace(cohort, plan=cohort.plan.model_copy(update={"thresholds": planned})), thresholds

@@ -1,0 +1,221 @@
+"""Testing a model, or anyone's scores, on a site's own patients."""
+
+from collections.abc import Sequence
+from datetime import date
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from clinigate.cohorts import Data, column_names, find_column, write_left_out
+from clinigate.contracts.errors import BadInput, NotFound
+from clinigate.contracts.files import replacing
+from clinigate.contracts.plan import Plan
+from clinigate.validation.analysis import analyse
+from clinigate.validation.planning import combine_plan, patient_rules
+from clinigate.validation.result import Validation
+from clinigate.validation.study import RISK, Candidate, Study
+
+if TYPE_CHECKING:
+    from clinigate.registry import Registry
+    from clinigate.sdk.site import Home
+
+OUTPUTS = REPORT, JSON, LEFT_OUT, EVENTS_LEFT_OUT = (
+    "report.html",
+    "report.json",
+    "left-out.csv",
+    "left-out-events.csv",
+)
+
+
+def validate(
+    data: Data,
+    *,
+    model: str | None = None,
+    score: str | None = None,
+    outcome: str | None = None,
+    positive: str | None = None,
+    scale: str | None = None,
+    patient: str | None = None,
+    encounter: str | None = None,
+    time: str | None = None,
+    since: date | str | None = None,
+    until: date | str | None = None,
+    subgroups: Sequence[str] = (),
+    period: str | None = None,
+    thresholds: Sequence[float | str] = (),
+    sensitivities: Sequence[float] = (),
+    alert_budgets: Sequence[float] = (),
+    compare: str | None = None,
+    compare_scale: str | None = None,
+    reference: "Data | None" = None,
+    events: "Data | None" = None,
+    onset: str | None = None,
+    horizons: Sequence[float] = (),
+    silence_hours: float | None = None,
+    development_auc: float | None = None,
+    site: str | None = None,
+    sheet: str | None = None,
+    date_order: str | None = None,
+    decimal: str | None = None,
+    min_cell: int | None = None,
+    plan: Plan | Path | str | None = None,
+    out: Path | str | None = None,
+    home: "Home" = None,
+) -> Validation:
+    """Test a model on a cohort, a file or a DataFrame, and give a verdict.
+
+    Name a registered `model` (`NAME` is its newest version), whose result is stored for the go-live gate, or
+    a `score` column and an `outcome`. With `events`, the scores are repeated ones, and `encounter`, `time`
+    and `onset` name the columns that join the two tables.
+
+    Other arguments override the field of the same name in `plan`, except that `subgroups` add to the plan's
+    or the manifest's. The first of `thresholds` is the chosen one. `compare` is a column or another model.
+    `out` is a folder for report.html, report.json and the list of rows left out.
+
+    Raises `BadInput`, or `Refused` if the model was fitted on this cohort. A failed test is not an error.
+    """
+    chosen = combine_plan(
+        plan,
+        score=score,
+        outcome=outcome,
+        positive=positive,
+        scale=scale,
+        patient=patient,
+        encounter=encounter,
+        time=time,
+        since=since,
+        until=until,
+        period=period,
+        sensitivities=sensitivities,
+        alert_budgets=alert_budgets,
+        compare=compare,
+        compare_scale=compare_scale,
+        onset=onset,
+        horizons=horizons,
+        silence_hours=silence_hours,
+        development_auc=development_auc,
+        site=site,
+        sheet=sheet,
+        date_order=date_order,
+        decimal=decimal,
+        min_cell=min_cell,
+    )
+    _check_choice(chosen, model, bool(score or scale), events is not None)
+    if out is not None:
+        _check_folder(Path(out), [data, events, reference, plan])
+    subgroups = [subgroups] if isinstance(subgroups, str) else subgroups
+    rival = _rival(data, chosen, events is not None, home)
+    chosen = chosen.model_copy(update={"compare": None}) if rival else chosen
+    if model:
+        chosen = chosen.model_copy(update={"score": None, "scale": None})
+        study = Study.of_model(data, _candidate(model, home), chosen, subgroups, thresholds)
+    elif events is not None:
+        study = Study.of_repeated(data, events, chosen, subgroups, thresholds)
+    else:
+        study = Study.of_scores(data, chosen, subgroups, thresholds)
+    study = study.compared_with(rival) if rival else study
+    result = analyse(study, reference)
+    if model:
+        _record(study, result, home)
+    if out is not None:
+        _write(Path(out), study, result)
+    return result
+
+
+def _check_choice(plan: Plan, model: str | None, names_scores: bool, repeated: bool) -> None:
+    if model and (names_scores or repeated):
+        raise BadInput(
+            "--model scores the file itself, so it takes no --score, --scale or --events. To set it beside a "
+            "column use --compare; for repeated scores, run `clinigate score` first."
+        )
+    if not model and not plan.score:
+        raise BadInput("Say what to test: --model NAME, or --score COL with --outcome COL.")
+    if plan.onset and not repeated:
+        raise BadInput(
+            f"The onset column {plan.onset} is read from a file of events. Give it as --events FILE."
+        )
+    if plan.period and not plan.time and not model:
+        raise BadInput("Results by period need a column of dates: add --time COL.")
+
+
+def _check_folder(out: Path, sources: Sequence[object]) -> None:
+    """Before the work, so that a test is not stored and then left without its report."""
+    written = [out / name for name in OUTPUTS if (out / name).exists()]
+    for source in sources:
+        if (
+            isinstance(source, str | Path)
+            and Path(source).exists()
+            and any(map(Path(source).samefile, written))
+        ):
+            raise BadInput(f"The results would overwrite {source}. Choose another folder for --out.")
+    if out.exists() and not out.is_dir():
+        raise BadInput(f"{out} is a file, and --out takes a folder.")
+
+
+def _registry(home: "Home") -> "Registry":
+    # Imported late: testing a column of scores needs neither the database nor ONNX Runtime.
+    from clinigate.sdk.site import open_registry
+
+    return open_registry(home)
+
+
+def _candidate(name: str, home: "Home") -> Candidate:
+    registry = _registry(home)
+    version = registry.find(name)
+    model = registry.load(version)
+    fitted = registry.fitted_patients(model.manifest)
+    return Candidate(
+        name=version.model,
+        version=version.version,
+        sha256=version.sha256,
+        model=model,
+        fitted=fitted,
+        fitted_here=bool(fitted) or version.origin != "imported",
+        times_tested=len(registry.validations(version)),
+    )
+
+
+def _rival(data: Data, plan: Plan, repeated: bool, home: "Home") -> Candidate | None:
+    """The model to compare with, unless `compare` names a column."""
+    if not plan.compare or repeated:
+        return None
+    known = [name for name in (plan.compare, plan.score, plan.outcome) if name]
+    if find_column(plan.compare, column_names(data, plan, known)):
+        return None
+    try:
+        return _candidate(plan.compare, home)
+    except NotFound as error:
+        raise BadInput(f"Nothing to compare with: the file has no column {plan.compare!r}. {error}") from None
+
+
+def _record(study: Study, result: Validation, home: "Home") -> None:
+    registry = _registry(home)
+    inputs = {name: found.model_dump(mode="json") for name, found in study.distributions.items()}
+    registry.record_validation(
+        registry.find(result.model.title),
+        verdict=result.verdict,
+        caveats=result.caveats,
+        threshold=result.threshold,
+        eligibility=patient_rules(study.plan),
+        result=result.model_dump(mode="json"),
+        reference={
+            "risk": inputs.pop(RISK),
+            "inputs": inputs,
+            "rows": result.overall.n,
+            "patients": result.cohort.patients,
+            "events": result.overall.events,
+            "bands": {name: group.cuts for name, group in study.analysed.subgroups.items() if group.cuts},
+        },
+        plan_sha256=result.plan_sha256,
+        data_sha256=result.cohort.sha256,
+    )
+
+
+def _write(out: Path, study: Study, result: Validation) -> None:
+    from clinigate.reports.report import render_report
+
+    for name, text in ((REPORT, render_report(result)), (JSON, result.model_dump_json(indent=2) + "\n")):
+        with replacing(out / name) as file:
+            file.write(text.encode())
+    write_left_out(out / LEFT_OUT, study.encounters.scores if study.encounters else study.cohort)
+    if study.encounters:
+        write_left_out(out / EVENTS_LEFT_OUT, study.encounters.events)
