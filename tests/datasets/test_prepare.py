@@ -25,6 +25,8 @@ def test_preparing_twice_is_harmless_but_a_users_file_is_never_replaced(tmp_path
     (tmp_path / "local.csv").write_text("our own extract")
     with pytest.raises(sdk.BadInput, match=r"local\.csv already exists"):
         sdk.prepare_dataset("simulated-readmission", tmp_path)
+    with pytest.raises(sdk.BadInput, match="Give --out a folder"):
+        sdk.prepare_dataset("simulated-readmission", tmp_path / "local.csv")
     assert (tmp_path / "local.csv").read_text() == "our own extract"
     assert not (tmp_path / "development.csv").exists()
 

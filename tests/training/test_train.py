@@ -1,5 +1,6 @@
 import os
 import tomllib
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -51,6 +52,22 @@ def test_a_printed_recipe_can_be_edited_and_trained(cli, cohort, tmp_path):
     ):
         assert expected in printed
     assert open_registry().find("ours").stage == "registered"
+
+
+def test_the_documented_recipe_trains_on_an_untidy_extract(tmp_path):
+    page = Path(__file__).parents[2].joinpath("docs/training.md").read_text()
+    (tmp_path / "falls.toml").write_text(page.split("```toml")[1].split("```")[0])
+    rng = np.random.default_rng(0)
+    mobility = rng.choice(["Independent", "WITH AN AID "], 3000)
+    fell = rng.random(3000) < np.where(mobility == "Independent", 0.05, 0.30)
+    extract = {"Fell": np.where(fell, "Yes", "no"), "MRN": range(3000), "Mobility": mobility}
+    extract |= {"Age": rng.integers(60, 90, 3000), "Weight": rng.normal(75, 10, 3000).round(1)}
+    pd.DataFrame(extract).to_csv(tmp_path / "extract.csv", sep=";", decimal=",", index=False)
+    trained = sdk.train(tmp_path / "falls.toml", tmp_path / "extract.csv")
+    model = loaded(trained)
+    assert model.risks([[75, 75, 0], [75, 75, 1]]) == pytest.approx([0.05, 0.30], abs=0.03)
+    assert model.manifest.inputs[2].unseen_levels == ("in bed",)
+    assert any("'sex'" in warning for warning in trained.warnings)
 
 
 def test_the_command_needs_data(cli):
@@ -196,6 +213,7 @@ def test_unusable_rows_are_counted_and_never_learnt_from(cohort):
         pytest.param(lambda c: c.assign(creatinine=c["creatinine"] * 88.4), "umol/L", id="another unit"),
         pytest.param(lambda c: c.assign(creatinine=np.nan), "creatinine", id="blank input"),
         pytest.param(lambda c: c.drop(columns="patient_id"), "patient_id", id="no patient column"),
+        pytest.param(lambda c: c.drop(columns="creatinine"), "creatinine", id="no optional column"),
         pytest.param(lambda c: c.drop(columns="diabetes"), "diabetes", id="no input column"),
     ],
 )
@@ -203,6 +221,15 @@ def test_data_that_would_mislead_stops_training(cohort, spoil, message):
     with pytest.raises(sdk.BadInput, match=message):
         sdk.train("readmission", spoil(cohort))
     assert open_registry().versions() == []
+
+
+def test_a_few_gaps_with_no_events_do_not_make_a_gap_look_safe(cohort):
+    cohort["creatinine"] = cohort["creatinine"].fillna(1.2)
+    cohort.loc[cohort.query("readmitted == 0").index[:40], "creatinine"] = np.nan
+    measured, missing = loaded(sdk.train("readmission", cohort)).risks(
+        [[80, 5, 3, 2, 10, creatinine, 0, 1] for creatinine in (1.2, np.nan)]
+    )
+    assert missing == pytest.approx(measured, rel=0.02)
 
 
 def test_a_model_no_better_than_chance_says_so(cohort):

@@ -6,6 +6,7 @@ from pathlib import Path
 from clinigate.cohorts import Data
 from clinigate.contracts.manifest import HeldOut, Training
 from clinigate.contracts.plan import Plan
+from clinigate.registry.versions import check_name
 from clinigate.sdk.site import Home, open_registry
 from clinigate.training.cautions import cautions
 from clinigate.training.development import read_development
@@ -46,10 +47,9 @@ def train(
     `recipe` is a built-in recipe's name or a TOML file; `name`, `learner` and `seed` override what it says.
     `plan` maps the site's columns, codes and units to the recipe's, and may filter the rows.
     """
-    recipe = load_recipe(recipe).overridden(name=name, learner=learner, seed=seed)
-    plan = Plan.from_toml(Path(plan)) if isinstance(plan, Path | str) else plan or Plan()
+    recipe = load_recipe(recipe).overridden(name=name and check_name(name), learner=learner, seed=seed)
     registry = open_registry(home)
-    development = read_development(data, plan, recipe)
+    development = read_development(data, Plan.of(plan), recipe)
     manifest, graph = build(recipe, development, progress)
     version = registry.register(manifest, graph, patients=development.everyone)
     assert manifest.training is not None

@@ -64,6 +64,8 @@ DATASETS = {
 def prepare(name: str, out: Path, source: Path | None = None) -> PreparedDataset:
     if name not in DATASETS:
         raise BadInput(f"There is no dataset '{name}'. Use one of: {', '.join(DATASETS)}.")
+    if out.is_file():
+        raise BadInput(f"{out} is a file. Give --out a folder.")
     dataset = DATASETS[name]
     cohorts = dict(zip((out / "development.csv", out / "local.csv"), dataset.cohorts(source), strict=True))
     _write(

@@ -12,7 +12,7 @@ from clinigate.contracts.manifest import HeldOut, Probe
 from clinigate.inference.model import Graph
 from clinigate.inference.records import RecordEncoder
 from clinigate.training.features import Matrix, typical
-from clinigate.validation.scoring import _one_row_an_encounter as one_row_an_encounter
+from clinigate.validation.scoring import one_row_an_encounter
 
 VARIED_PROBES = 14
 

@@ -14,7 +14,7 @@ from clinigate.training.graphs import GraphWriter
 Matrix = NDArray[np.float64]
 
 # With fewer gaps than this, a learner would only guess what a gap means.
-FEWEST_GAPS_TO_LEARN_FROM = 20
+FEWEST_GAPS_TO_LEARN_FROM = 50
 
 
 def typical(spec: Input, values: Matrix) -> float:

@@ -12,7 +12,8 @@ from clinigate.training.features import Matrix
 from clinigate.training.graphs import GraphWriter
 from clinigate.training.learners import Examples, Learner, Progress
 
-INVERSE_PENALTIES = (0.03, 0.1, 0.3, 1.0, 10.0)
+# A weaker penalty would give a rare level with no events a risk near zero, and tuning would not notice.
+INVERSE_PENALTIES = (0.03, 0.1, 0.3, 1.0)
 
 
 class Logistic(Learner):
