@@ -51,7 +51,6 @@ def truths():
         "calibration_slope": 1,
         "oe": 1,
         "brier": brier,
-        "log_loss": -events @ np.log(risks) - others @ np.log1p(-risks),
         "mean_risk": prevalence,
         "scaled_brier": 1 - brier / prevalence / (1 - prevalence),
         "sensitivity": tp / prevalence,
@@ -73,7 +72,7 @@ def truths():
 
 def intervals(sample, other, members, patients):
     names = "auc", "calibration_intercept", "calibration_slope", "oe", "brier", "scaled_brier"
-    measures = {name: getattr(stats, name)(sample) for name in (*names, "log_loss", "mean_risk")}
+    measures = {name: getattr(stats, name)(sample) for name in (*names, "mean_risk")}
     measures |= vars(stats.at_threshold(sample, THRESHOLD))
     measures |= {f"gap in {name}": gap for name, gap in vars(stats.gaps(sample, members, THRESHOLD)).items()}
     measures["paired difference"] = stats.compare(sample, other).difference

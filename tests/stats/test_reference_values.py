@@ -3,6 +3,7 @@
 import json
 from functools import cache
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -77,7 +78,6 @@ def test_closed_forms(case):
     assert (sample.n, sample.events) == (expected["n"], expected["events"])
     for name in ("auc", "model_based_concordance", "average_precision", "oe", "brier", "scaled_brier"):
         check(getattr(stats, name)(sample), expected[name])
-    check(stats.log_loss(sample), expected["log_loss"])
     check(stats.mean_risk(sample), expected["oe"]["expected"] / expected["n"])
 
 
@@ -187,11 +187,10 @@ def test_risks_of_exactly_zero_and_one(name):
 def test_sample_size(name):
     given, package, exact = (ORACLE["sample_size"][name][key] for key in ("inputs", "pmvalsampsize", "exact"))
     if "lpnormal" in given:
-        mix = stats.CaseMix.normal(*given["lpnormal"])
+        mix = stats.CaseMix(*given["lpnormal"])
     else:
-        mix = stats.CaseMix(
-            logit(betaincinv(*given["lpbeta"], (np.arange(5000) + 0.5) / 5000)), np.full(5000, 1 / 5000)
-        )
+        risks = betaincinv(*given["lpbeta"], (np.arange(5000) + 0.5) / 5000)
+        mix = SimpleNamespace(logits=logit(risks), information=risks * (1 - risks) / 5000)
     prevalence, accuracy = (
         given["prevalence"],
         (given["threshold"], given["sensitivity"], given["specificity"]),

@@ -13,7 +13,6 @@ from clinigate.stats.calibration import (
     calibration_intercept,
     calibration_slope,
     certainties,
-    log_loss,
     mean_risk,
     oe,
     scaled_brier,
@@ -39,7 +38,7 @@ from clinigate.stats.thresholds import (
     threshold_for_flag_rate,
     threshold_for_sensitivity,
 )
-from clinigate.stats.updating import ClosedTest, RatioTest, closed_test
+from clinigate.stats.updating import ClosedTest, PointsFit, RatioTest, closed_test, corrected, fit_points
 
 __all__ = [
     "NOT_RISKS",
@@ -52,6 +51,7 @@ __all__ = [
     "Gaps",
     "Histogram",
     "Measure",
+    "PointsFit",
     "RatioTest",
     "RocCurve",
     "Sample",
@@ -67,11 +67,12 @@ __all__ = [
     "certainties",
     "closed_test",
     "compare",
+    "corrected",
     "decision_curve",
+    "fit_points",
     "gaps",
     "histogram",
     "ks_distance",
-    "log_loss",
     "mean_risk",
     "model_based_concordance",
     "n_for_auc",

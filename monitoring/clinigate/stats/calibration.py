@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from clinigate.stats.logistic import Fit, fit_intercept, fit_line, softplus
-from clinigate.stats.measure import Measure, Scale
+from clinigate.stats.logistic import Fit, fit_intercept, fit_line
+from clinigate.stats.measure import Measure
 from clinigate.stats.patients import ONE_PATIENT, Floats, standard_error
 from clinigate.stats.sample import Sample
 
@@ -71,18 +71,14 @@ def oe_with_influence(sample: Sample) -> tuple[Measure, Floats | None]:
 
 def brier(sample: Sample) -> Measure:
     """The mean squared difference between risk and outcome."""
-    return _mean(sample, _squared_errors, "unit")
-
-
-def log_loss(sample: Sample) -> Measure:
-    return _mean(sample, lambda rows: softplus(np.where(rows.outcomes, -rows.logits, rows.logits)), "linear")
+    return _mean(sample, _squared_errors)
 
 
 def mean_risk(sample: Sample) -> Measure:
-    return _mean(sample, lambda rows: rows.scores, "unit")
+    return _mean(sample, lambda rows: rows.scores)
 
 
-def _mean(sample: Sample, of: Callable[[Sample], Floats], scale: Scale) -> Measure:
+def _mean(sample: Sample, of: Callable[[Sample], Floats]) -> Measure:
     if reason := sample.not_risks or sample.empty:
         return Measure.undefined(reason)
     values = of(sample)
@@ -90,7 +86,7 @@ def _mean(sample: Sample, of: Callable[[Sample], Floats], scale: Scale) -> Measu
     if sample.patient_count < 2:
         return Measure(mean, reason=ONE_PATIENT)
     return Measure.of(
-        mean, standard_error(sample.by_patient(values - mean), sample.patient_count) / sample.n, scale
+        mean, standard_error(sample.by_patient(values - mean), sample.patient_count) / sample.n, "unit"
     )
 
 

@@ -99,7 +99,7 @@ def _newton(
     """The line, its risks and its covariance. `observed` is sum(y), then sum(xy) if the slope is free."""
     free = len(observed)
     for _ in range(MOST_STEPS):
-        risks = _risks(x, line)
+        risks = risks_along(x, *line)
         expected, information = _moments(x, risks, counts, free)
         if not np.linalg.det(information) > 1e-14 * information.diagonal().prod() > 1e-200:
             return None
@@ -120,9 +120,9 @@ def _newton(
     return None
 
 
-def _risks(x: Floats, line: Floats) -> Floats:
-    odds_against: Floats = x * -line[1]
-    odds_against -= line[0]
+def risks_along(x: Floats, intercept: float, slope: float) -> Floats:
+    odds_against: Floats = x * -slope
+    odds_against -= intercept
     with np.errstate(over="ignore"):
         np.exp(odds_against, out=odds_against)
     odds_against += 1

@@ -12,6 +12,14 @@ CLIP = 1e-6
 NOT_RISKS = "the scores are not risks"
 
 
+def logit(risks: Floats) -> Floats:
+    """Risks are first kept `CLIP` away from 0 and 1."""
+    odds: Floats = risks.clip(CLIP, 1 - CLIP)
+    odds /= 1 - odds
+    np.log(odds, out=odds)
+    return odds
+
+
 class Sample:
     """Rows in order of score. Build one with `Sample.of`; its subsets need no sorting."""
 
@@ -98,10 +106,7 @@ class Sample:
 
     @cached_property
     def logits(self) -> Floats:
-        risks = self.scores.clip(CLIP, 1 - CLIP)
-        risks /= 1 - risks
-        np.log(risks, out=risks)
-        return risks
+        return logit(self.scores)
 
     @property
     def empty(self) -> str | None:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from clinigate.stats.measure import Z
-from clinigate.stats.patients import Floats, dot
+from clinigate.stats.patients import dot
 
 # A grid on the normal scale reaches the far tail, where a rare outcome's events are.
 _GRID = np.linspace(-8, 8, 4001)
@@ -14,26 +14,23 @@ _DENSITY = np.exp(-(_GRID**2) / 2) / np.exp(-(_GRID**2) / 2).sum()
 
 
 class CaseMix:
-    """The spread of a calibrated model's risks: rising logits, and the share of patients at each."""
+    """A calibrated model's patients, whose log-odds are normal. Arrays are shares of all the patients."""
 
-    def __init__(self, logits: Floats, shares: Floats) -> None:
-        self.logits = logits
-        risks = 1 / (1 + np.exp(-logits))
-        self.events, self.non_events = shares * risks, shares * (1 - risks)
-        self.information = self.events * (1 - risks)
+    def __init__(self, mean: float, sd: float) -> None:
+        self.mean, self.sd = mean, sd
+        self.logits = mean + sd * _GRID
+        risks = 1 / (1 + np.exp(-self.logits))
+        self.events, self.non_events = _DENSITY * risks, _DENSITY / (1 + np.exp(self.logits))
+        self.information = self.non_events * risks
         self.prevalence = float(self.events.sum())
 
     @classmethod
-    def normal(cls, mean: float, sd: float) -> "CaseMix":
-        return cls(mean + sd * _GRID, _DENSITY)
-
-    @classmethod
     def matching(cls, prevalence: float, auc: float) -> "CaseMix":
-        """Normal logits with the mean and spread that give this prevalence and AUC."""
+        """With the mean and spread that give this prevalence and AUC."""
 
         def with_spread(sd: float) -> CaseMix:
-            mean = _root(lambda mean: cls.normal(mean, sd).prevalence - prevalence, -200, 200)
-            return cls.normal(mean, sd)
+            mean = _root(lambda mean: cls(mean, sd).prevalence - prevalence, -200, 200)
+            return cls(mean, sd)
 
         return with_spread(_root(lambda sd: with_spread(sd).auc - auc, 0, 30))
 

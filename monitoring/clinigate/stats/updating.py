@@ -7,12 +7,13 @@ from typing import Literal
 import numpy as np
 
 from clinigate.stats.calibration import NO_FIT, coefficient
-from clinigate.stats.logistic import Fit, deviance, fit_intercept, fit_line
+from clinigate.stats.logistic import Fit, deviance, fit_intercept, fit_line, risks_along
 from clinigate.stats.measure import Measure
-from clinigate.stats.patients import dot
-from clinigate.stats.sample import Sample
+from clinigate.stats.patients import Floats, dot
+from clinigate.stats.sample import Sample, logit
 
 Update = Literal["none", "intercept", "intercept_and_slope"]
+CLEARLY_BETTER = 4  # in deviance: a likelihood about seven times as high
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,35 @@ class ClosedTest:
     line_vs_original: RatioTest
     line_vs_intercept_only: RatioTest
     intercept_only_vs_original: RatioTest
+
+
+@dataclass(frozen=True)
+class PointsFit:
+    """`logit(risk) = intercept + slope * points` or, if `logarithmic`, `slope * ln(1 + points)`."""
+
+    intercept: float
+    slope: float
+    logarithmic: bool
+
+    def risks(self, points: Floats) -> Floats:
+        return risks_along(np.log1p(points) if self.logarithmic else points, self.intercept, self.slope)
+
+
+def fit_points(sample: Sample) -> PointsFit | str:
+    """A straight line in finite points, unless one in their logarithm fits clearly better; or why not."""
+    if reason := sample.no_overlap(sample.scores):
+        return reason
+    straight = fit_line(sample, sample.scores)
+    if not straight:
+        return NO_FIT
+    curved = fit_line(sample, np.log1p(sample.scores)) if sample.scores[0] >= 0 else None
+    if curved and straight.deviance - curved.deviance > CLEARLY_BETTER * _design_effect(curved, [1]):
+        return PointsFit(curved.intercept, curved.slope, logarithmic=True)
+    return PointsFit(straight.intercept, straight.slope, logarithmic=False)
+
+
+def corrected(risks: Floats, intercept: float, slope: float) -> Floats:
+    return risks_along(logit(risks), intercept, slope)
 
 
 def closed_test(sample: Sample, alpha: float = 0.05) -> ClosedTest | str:

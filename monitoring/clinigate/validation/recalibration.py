@@ -1,0 +1,215 @@
+"""Fitting a correction to local outcomes, for a registered model or anyone's scores."""
+
+import hashlib
+from collections.abc import Callable, Iterator
+from typing import Literal
+
+import numpy as np
+
+from clinigate import stats
+from clinigate.cohorts import Cohort, Kind
+from clinigate.contracts.errors import Refused
+from clinigate.stats.patients import Floats
+from clinigate.stats.updating import Update
+from clinigate.validation.measures import Measure, Part
+from clinigate.validation.performance import published
+from clinigate.validation.scoring import selection_sha256
+from clinigate.validation.verdict import EVENTS_TO_PASS, MOST_UNUSABLE_PERCENT
+
+MOST_BANDS = 10
+MOST_TABLE_ROWS = 30
+USUAL_RATIO = 1.25
+
+
+class Band(Part):
+    """Patients with similar scores. Every band has enough events and non-events to be shown."""
+
+    n: int
+    mean_score: float
+    local_risk: float
+    observed: Measure
+
+
+class Correction(Part):
+    """`logit(local risk) = intercept + slope * x`, where `x` is `term`."""
+
+    update: Update
+    intercept: float
+    slope: float
+    term: Literal["logit(risk)", "points", "ln(1 + points)"]
+    formula: str
+    tests: dict[str, stats.RatioTest]
+    """The closed test's steps, as far as it went. Points have none: they are not risks to begin with."""
+    n: int
+    events: int
+    excluded: dict[str, int]
+    oe: Measure
+    """Before the correction, as is the slope."""
+    calibration_slope: Measure
+    bands: list[Band]
+    notes: list[str]
+
+
+class Recalibrated(Correction):
+    model: str
+    version: int | None
+    """The new version, or None if no change was needed."""
+    parent: str
+
+
+class Conversion(Part):
+    score: float
+    """As the file writes it: a probability, a percentage or points."""
+    risk: float
+
+
+class ScoreMapping(Correction):
+    scale: str
+    table: list[Conversion]
+
+
+def with_patient_ids(cohort: Cohort) -> Cohort:
+    """A version may be fitted only on patients who can be kept out of its validation."""
+    if cohort.patient is None:
+        raise Refused(
+            f"{cohort.name} has no patient column, so nothing could show that the new version is tested on "
+            "other patients. Add the column, or name it with --patient."
+        )
+    return cohort.leave_out(cohort.patient.blank, Kind.INELIGIBLE, "there is no patient id to remember")
+
+
+def fitted_sha256(cohort: Cohort) -> str:
+    """Rules that choose a part of a file change its hash, so that the rest can still test the version."""
+    rules = "".join(rule.model_dump_json() for rule in cohort.plan.eligibility)
+    selection = selection_sha256(cohort)
+    return hashlib.sha256((selection + rules).encode()).hexdigest() if rules else selection
+
+
+def fit_correction(cohort: Cohort) -> Correction:
+    """From the rows that are kept, whose `score` is a risk unless the scale is points."""
+    sample = _sample(cohort)
+    fit = stats.fit_points(sample) if sample.not_risks else stats.closed_test(sample)
+    if isinstance(fit, str):
+        raise Refused(f"No correction can be fitted, because {fit}. Check the score and outcome columns.")
+    tests = {}
+    if isinstance(fit, stats.PointsFit):
+        update, term, steepness = (
+            "intercept_and_slope",
+            "ln(1 + points)" if fit.logarithmic else "points",
+            fit.slope,
+        )
+    else:
+        update, term, steepness = fit.update, "logit(risk)", fit.line_slope.estimate or 0
+        tests["any_change"] = fit.line_vs_original
+        if update != "none":
+            tests["slope"] = fit.line_vs_intercept_only
+    if steepness <= 0:
+        raise Refused(
+            f"Higher scores do not mean higher risk in {cohort.name} (slope {steepness:.3g}), and no "
+            "correction repairs that. Check which outcome is the event, and the inputs' columns and units."
+        )
+    bands, misfits = _bands(sample, _to_risk(term, fit.intercept, fit.slope), cohort.plan.min_cell)
+    sign = "-" if fit.intercept > 0 else ""
+    return Correction(
+        update=update,
+        intercept=fit.intercept,
+        slope=fit.slope,
+        term=term,
+        formula=f"local risk = 1 / (1 + exp({sign}{abs(fit.intercept):.6g} - {fit.slope:.6g} * {term}))",
+        tests=tests,
+        n=sample.n,
+        events=sample.events,
+        excluded={reason.text: count for reason, count in cohort.exclusions.counts().items()},
+        oe=published(stats.oe(sample)),
+        calibration_slope=published(stats.calibration_slope(sample)),
+        bands=bands,
+        notes=[*cohort.notes, *_cautions(cohort, sample), *misfits],
+    )
+
+
+def map_scores(cohort: Cohort) -> ScoreMapping:
+    """The correction, and a table of it over the scores that were seen."""
+    correction = fit_correction(cohort)
+    assert cohort.score is not None
+    unit = 100 if cohort.scale == "percent" else 1
+    scores = _round_scores(cohort.score[cohort.kept] * unit)
+    risks = _to_risk(correction.term, correction.intercept, correction.slope)(scores / unit)
+    table = [Conversion(score=score, risk=risk) for score, risk in zip(scores, risks, strict=True)]
+    return ScoreMapping(**dict(correction), scale=cohort.scale or "probability", table=table)
+
+
+def _sample(cohort: Cohort) -> stats.Sample:
+    assert cohort.score is not None
+    assert cohort.outcome is not None
+    kept = cohort.kept
+    sample = stats.Sample.of(
+        cohort.score[kept],
+        cohort.outcome[kept],
+        cohort.patient.codes[kept] if cohort.patient else None,
+        not_risks="points are not risks" if cohort.scale == "points" else None,
+    )
+    if min(sample.events, sample.non_events) < EVENTS_TO_PASS:
+        left_out = "".join(f" {n:,} left out: {why.text}." for why, n in cohort.exclusions.counts().items())
+        raise Refused(
+            f"{cohort.name} gives {sample.events:,} events and {sample.non_events:,} non-events. A "
+            f"correction needs {EVENTS_TO_PASS} of each, or it fits chance. Use more patients.{left_out}"
+        )
+    return sample
+
+
+def _to_risk(term: str, intercept: float, slope: float) -> Callable[[Floats], Floats]:
+    if term == "logit(risk)":
+        return lambda risks: stats.corrected(risks, intercept, slope)
+    return stats.PointsFit(intercept, slope, logarithmic=term != "points").risks
+
+
+def _bands(
+    sample: stats.Sample, to_risk: Callable[[Floats], Floats], min_cell: int
+) -> tuple[list[Band], list[str]]:
+    """Tenths of the patients, joined until none has a small count; and where the formula misses."""
+    tenths = sample.scores[np.arange(1, MOST_BANDS) * sample.n // MOST_BANDS]
+    cuts = [0]
+    for cut in sample.scores.searchsorted(tenths, "right").tolist():
+        sides = sample.outcomes[cuts[-1] : cut], sample.outcomes[cut:]
+        if all(min(side.sum(), (~side).sum()) >= max(min_cell, 1) for side in sides):
+            cuts.append(cut)
+    bands, misfits = [], []
+    for rows in map(slice, cuts, [*cuts[1:], sample.n]):
+        scores = sample.scores[rows]
+        observed = stats.proportion(
+            sample.outcomes[rows], sample.patients.slots[rows] if sample.patients else None
+        )
+        risk = float(to_risk(scores).mean())
+        low, high = observed.interval(1 - 0.05 / len(cuts)) or (0, 1)
+        near = risk / USUAL_RATIO <= (observed.estimate or 0) <= risk * USUAL_RATIO
+        if not near and not low <= risk <= high:
+            misfits.append(
+                f"The formula does not fit one band: {risk:.1%} against {observed.estimate:.1%} observed."
+            )
+        bands.append(
+            Band(n=len(scores), mean_score=scores.mean(), local_risk=risk, observed=published(observed))
+        )
+    return bands, misfits
+
+
+def _cautions(cohort: Cohort, sample: stats.Sample) -> Iterator[str]:
+    unusable = int(cohort.exclusions.of_kind(Kind.UNSCORED, Kind.NO_OUTCOME).sum())
+    if (percent := 100 * unusable / (unusable + sample.n)) > MOST_UNUSABLE_PERCENT:
+        yield (
+            f"{percent:.0f}% of eligible rows had no score or no outcome. If those patients differ from the "
+            "rest, the correction is biased."
+        )
+    if not sample.patients:
+        yield "There is no patient column, so every row was taken for a different patient."
+
+
+def _round_scores(scores: Floats) -> Floats:
+    """Every value of a short scale; otherwise round numbers spread over the patients and over the range."""
+    distinct = np.unique(scores.round(10))
+    if len(distinct) <= MOST_TABLE_ROWS:
+        return distinct
+    marks = np.quantile(scores, [0.01, 0.05, *np.arange(1, 10) / 10, 0.95, 0.99, 0.999], method="lower")
+    marks = np.append(marks, np.linspace(marks[-3], marks[-1], 6))
+    # Two digits, and more where the scores are close together far from zero.
+    digits = 2 + max(int(np.log10(np.abs(distinct).max() / np.ptp(distinct)) + 0.5), 0)
+    return np.unique([float(f"{mark:.{digits}g}") for mark in marks])

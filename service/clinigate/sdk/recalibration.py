@@ -1,0 +1,130 @@
+"""Correcting a model's risks to this site's patients."""
+
+from datetime import date
+from pathlib import Path
+
+from clinigate.cohorts import Data, read_cohort
+from clinigate.contracts.errors import BadInput, Refused
+from clinigate.contracts.manifest import Recalibration
+from clinigate.contracts.plan import Plan
+from clinigate.validation.planning import combine_plan
+from clinigate.validation.recalibration import (
+    Recalibrated,
+    ScoreMapping,
+    fit_correction,
+    fitted_sha256,
+    map_scores,
+    with_patient_ids,
+)
+from clinigate.validation.scoring import score_cohort
+
+# These play no part in a correction, so a plan written for validation need not find their columns.
+UNUSED: dict[str, object] = {"subgroups": (), "intersections": (), "bands": {}, "compare": None}
+
+
+def recalibrate(
+    model: str,
+    data: Data,
+    *,
+    plan: Plan | Path | str | None = None,
+    outcome: str | None = None,
+    positive: str | None = None,
+    patient: str | None = None,
+    encounter: str | None = None,
+    time: str | None = None,
+    since: date | str | None = None,
+    until: date | str | None = None,
+    sheet: str | None = None,
+    date_order: str | None = None,
+    decimal: str | None = None,
+    home: Path | str | None = None,
+) -> Recalibrated:
+    """Choose a correction for `NAME@VERSION` by closed testing, and register it as a new version.
+
+    Rows are chosen as `validate` chooses them. The new version's patients are remembered, so it must pass on
+    others before it goes live. If no change is needed nothing is registered, and `version` is None.
+    """
+    # A vendor's scores need neither ONNX nor the store.
+    from clinigate.sdk.site import open_registry
+    from clinigate.training.correction import corrected_version
+
+    plan = combine_plan(
+        plan,
+        outcome=outcome,
+        positive=positive,
+        patient=patient,
+        encounter=encounter,
+        time=time,
+        since=since,
+        until=until,
+        sheet=sheet,
+        date_order=date_order,
+        decimal=decimal,
+    )
+    plan = plan.model_copy(update=UNUSED | {"score": None, "scale": None})
+    registry = open_registry(home)
+    version = registry.find(model)
+    parent = registry.load(version)
+    cohort = with_patient_ids(score_cohort(data, plan, parent, registry.fitted_patients(parent.manifest)))
+    if cohort.scale == "points":
+        raise Refused(
+            f"{version} is judged on each encounter's highest score, which is not a risk, so it has no "
+            "calibration to correct. Choose its threshold from `clinigate validate` instead."
+        )
+    correction = fit_correction(cohort)
+    if correction.update == "none":
+        return Recalibrated(**dict(correction), model=version.model, version=None, parent=str(version))
+
+    record = Recalibration(
+        parent=str(version),
+        parent_sha256=version.sha256,
+        intercept=correction.intercept,
+        slope=correction.slope,
+        rows=correction.n,
+        events=correction.events,
+    )
+    fitted = cohort.take(cohort.kept)
+    assert fitted.patient is not None
+    manifest, graph = corrected_version(parent, record, version.model, fitted_sha256(cohort), fitted.inputs)
+    manifest = manifest.model_copy(update={"simulated": manifest.simulated or cohort.simulated})
+    child = registry.register(manifest, graph, origin="recalibrated", patients=fitted.patient.names())
+    return Recalibrated(**dict(correction), model=child.model, version=child.version, parent=str(version))
+
+
+def recalibrate_scores(
+    data: Data,
+    *,
+    score: str | None = None,
+    outcome: str | None = None,
+    scale: str | None = None,
+    positive: str | None = None,
+    patient: str | None = None,
+    time: str | None = None,
+    since: date | str | None = None,
+    until: date | str | None = None,
+    sheet: str | None = None,
+    date_order: str | None = None,
+    decimal: str | None = None,
+    plan: Plan | Path | str | None = None,
+) -> ScoreMapping:
+    """The mapping from anyone's probabilities, percentages or points to local risk. Nothing is stored."""
+    plan = combine_plan(
+        plan,
+        score=score,
+        outcome=outcome,
+        scale=scale,
+        positive=positive,
+        patient=patient,
+        time=time,
+        since=since,
+        until=until,
+        sheet=sheet,
+        date_order=date_order,
+        decimal=decimal,
+    )
+    if not plan.score or not plan.outcome:
+        raise BadInput(
+            "Name the columns with --score and --outcome, or name a registered model before the file: "
+            "clinigate recalibrate NAME@VERSION FILE."
+        )
+    return map_scores(read_cohort(data, plan.model_copy(update=UNUSED)))

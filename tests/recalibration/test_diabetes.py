@@ -1,0 +1,30 @@
+"""The example in docs/recalibration.md, on real readmissions."""
+
+import re
+from pathlib import Path
+
+import pandas as pd
+
+from clinigate import sdk
+
+PAGE = Path(__file__).parents[2] / "docs/recalibration.md"
+
+
+def test_recalibrating_on_the_earlier_half_repairs_the_later_half(shared, cli, tmp_path):
+    for name, plan in re.findall(r"```toml\n# (\w+\.toml)\n(.*?)```", PAGE.read_text(), re.DOTALL):
+        (tmp_path / name).write_text(plan)
+    sdk.prepare_dataset("diabetes130", tmp_path, source=shared / "data/diabetes130")
+    sdk.train("readmission-diabetes", tmp_path / "development.csv")
+    file = tmp_path / "local.csv"
+    assert sdk.validate(file, model="readmission-diabetes@1").overall.oe.ci[1] < 0.9
+
+    repair = cli(
+        "recalibrate", "readmission-diabetes@1", file, "--plan", tmp_path / "earlier.toml", "--json"
+    ).json
+    after = sdk.validate(file, model="readmission-diabetes@2", plan=tmp_path / "later.toml").overall
+    assert 0.9 < after.oe.estimate < 1.1
+
+    rows = pd.read_csv(file).sort_values("encounter_id")
+    earlier, later = rows[: len(rows) // 2], rows[len(rows) // 2 :]
+    assert (repair["version"], repair["n"], repair["events"]) == (2, len(earlier), earlier.readmitted.sum())
+    assert after.n == (~later.patient_id.isin(earlier.patient_id)).sum()
