@@ -3,6 +3,7 @@
 from clinigate.cohorts.chunks import Chunk, read_chunks
 from clinigate.cohorts.cohort import MISSING_LEVEL, Cohort, Exclusions, Kind, Reason, Subgroup
 from clinigate.cohorts.columns import Columns, read_columns
+from clinigate.cohorts.drafts import draft_plan
 from clinigate.cohorts.formats import Data, column_names
 from clinigate.cohorts.headers import find_column
 from clinigate.cohorts.ids import Ids
@@ -27,6 +28,7 @@ __all__ = [
     "TableWriter",
     "Times",
     "column_names",
+    "draft_plan",
     "find_column",
     "from_percent",
     "read_chunks",

@@ -50,8 +50,11 @@ def string(text: str) -> Arrow:
     return strings([text])[0]
 
 
-def is_text(array: Arrow) -> bool:
-    return bool(array.type in (pa.string(), pa.large_string(), pa.string_view()))
+def plain(array: Arrow) -> Arrow:
+    """Categories as their values, and every kind of text as one."""
+    if pa.types.is_dictionary(array.type):
+        array = array.cast(array.type.value_type)
+    return array.cast(pa.string()) if array.type in (pa.large_string(), pa.string_view()) else array
 
 
 def is_number(array: Arrow) -> bool:

@@ -1,7 +1,8 @@
 """One column's cells. Each distinct value is interpreted once, however many rows have it."""
 
 import unicodedata
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -11,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from clinigate.cohorts.arrays import Arrow, Floats, Mask, encode, is_text, string, strings, to_numpy, whole
+from clinigate.cohorts.arrays import Arrow, Floats, Mask, encode, string, strings, to_arrow, to_numpy, whole
 from clinigate.cohorts.marks import MISSING, TRUTHS, label_key
 from clinigate.cohorts.sources import Source
 from clinigate.contracts.errors import BadInput
@@ -35,22 +36,31 @@ class Cells:
     @cached_property
     def distinct(self) -> tuple[NDArray[np.int32], Arrow]:
         """Each row's index into an array of trimmed texts, with "" for null."""
-        array = self.array
-        try:
-            if pa.types.is_dictionary(array.type):
-                array = array.cast(array.type.value_type)
-            rows, values = encode(array.cast(pa.string()) if is_text(array) else array)
-            texts = pc.utf8_trim(pc.coalesce(_as_text(values), string("")), _PADDING)
-        except pa.ArrowException:
-            raise self.error(
-                f"its type, {array.type}, cannot be read. Export it as text or numbers."
-            ) from None
+        with self._of_a_known_type():
+            rows, values = encode(self.array)
+            texts = _as_text(values)
         if self.codes:
             # A code's own spelling comes first, so that diagnoses 250.0 and 250 can be told apart.
             codes = {label_key(code): to for code, to in self.codes.items()}
             codes |= {fold(code): to for code, to in self.codes.items()}
             texts = strings([codes.get(fold(t), codes.get(label_key(t), t)) for t in _composed(texts)])
         return rows, texts
+
+    def texts(self) -> Arrow:
+        """Each row's text. For a column with few repeats, this is quicker than `distinct`."""
+        if self.codes:
+            return self.distinct[1].take(to_arrow(self.distinct[0]))
+        with self._of_a_known_type():
+            return _as_text(whole(self.array))
+
+    @contextmanager
+    def _of_a_known_type(self) -> Iterator[None]:
+        try:
+            yield
+        except pa.ArrowException:
+            raise self.error(
+                f"its type, {self.array.type}, cannot be read. Export it as text or numbers."
+            ) from None
 
     @cached_property
     def labels(self) -> list[str]:
@@ -108,8 +118,8 @@ def _composed(texts: Arrow) -> list[str]:
 def _as_text(values: Arrow) -> Arrow:
     if pa.types.is_floating(values.type):
         # Whole numbers are floats in any frame with a blank, and Arrow would write 1e+11.
-        numbers = to_numpy(whole(values).cast(pa.float64()), np.nan)
+        numbers = to_numpy(values.cast(pa.float64()), np.nan)
         finite = numbers[~np.isnan(numbers)]
         if (np.abs(finite) < 2**53).all() and (finite % 1 == 0).all():
             values = pc.if_else(pc.is_nan(values), pa.nulls(1, values.type)[0], values).cast(pa.int64())
-    return values.cast(pa.string())
+    return pc.utf8_trim(pc.coalesce(values.cast(pa.string()), string("")), _PADDING)

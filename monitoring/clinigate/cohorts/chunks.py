@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from clinigate.cohorts.arrays import Arrow, Floats, Mask
 from clinigate.cohorts.columns import Columns, Layout
 from clinigate.cohorts.encoding import check_input, encode_input
-from clinigate.cohorts.filters import outside
+from clinigate.cohorts.filters import apply_rule
 from clinigate.cohorts.formats import Data
 from clinigate.cohorts.numbers import decimal_marks
 from clinigate.cohorts.sources import Block, Loaded
@@ -83,7 +83,8 @@ def _chunk(columns: Columns, block: Block, judge_by: Mapping[str, Distribution] 
         if rule.column in layout.absent:
             cautions.append((patients, rule.unchecked_warning))
         else:
-            cautions.append((outside(columns, rule), rule.outside_warning))
+            outside, blank = apply_rule(columns, rule)
+            cautions += [(blank, rule.unchecked_warning), (outside & ~blank, rule.outside_warning)]
     errors = _join(faults, patients)
     for row, what in block.furniture.items():
         errors[row] = what

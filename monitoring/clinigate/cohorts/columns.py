@@ -5,11 +5,10 @@ from dataclasses import dataclass, replace
 from functools import cache, cached_property
 
 import numpy as np
-import pyarrow as pa
 from numpy.typing import NDArray
 
-from clinigate.cohorts import headers
-from clinigate.cohorts.arrays import Floats, Mask, is_text, to_arrow, without
+from clinigate.cohorts import headers, sources
+from clinigate.cohorts.arrays import Floats, Mask, plain, to_arrow, without
 from clinigate.cohorts.cells import Cells
 from clinigate.cohorts.cohort import Exclusions, Kind
 from clinigate.cohorts.formats import Data, open_source
@@ -28,7 +27,7 @@ class Layout:
 
     def __init__(
         self,
-        data: Data,
+        data: "Data | sources.Source",
         plan: Plan,
         names: Iterable[str],
         optional: Collection[str] = (),
@@ -44,12 +43,22 @@ class Layout:
             if (at := self._position(name, heading)) is not None
         }
         self.absent = tuple(name for name in headings if name not in self.positions)
-        spare = [name for at, name in enumerate(self.source.header) if at not in self.positions.values()]
-        if lacking := [headings[name] or name for name in self.absent if self._needed(name, optional, spare)]:
+        if lacking := [headings[name] or name for name in self.absent if self._needed(name, optional)]:
             raise headers.not_found(self.source.name, lacking, self.source.header)
-        for name in plan.columns:
-            unmapped = [spec.name for spec in inputs if name_key(spec.name) not in self._entries]
-            stray = name_key(name) not in map(name_key, (*headings, *self.source.header))
+        self._check_near_misses(headings)
+
+    def _check_near_misses(self, names: Collection[str]) -> None:
+        """A slip in a name must not leave an input imputed, or its unit unconverted."""
+        spare = [name for at, name in enumerate(self.source.header) if at not in self.positions.values()]
+        for name in (spec.name for spec in self.inputs if spec.name in self.absent):
+            if self.entry(name).column is None and (close := headers.resembling(name, spare)):
+                raise BadInput(
+                    f"{self.source.name} has no column {name}. If it is '{close}', put this in a plan: "
+                    f'[columns.{name}] column = "{close}". To do without it, put column = "".'
+                )
+        for name in self.plan.columns:
+            unmapped = [spec.name for spec in self.inputs if name_key(spec.name) not in self._entries]
+            stray = name_key(name) not in map(name_key, (*names, *self.source.header))
             if stray and (meant := headers.similar(name, unmapped)):
                 raise BadInput(
                     f"The plan has [columns.{name}], but the model's input is {meant}. Correct it."
@@ -77,12 +86,9 @@ class Layout:
             )
         return found[0] if found else None
 
-    def _needed(self, name: str, optional: Collection[str], spare: Sequence[str]) -> bool:
-        column, spec = self.entry(name).column, self.input(name)
-        if column or spec is None:
-            return bool(column) or name not in optional
-        # An optional input that is there under a slightly different name must not be imputed instead.
-        return spec.required or (column is None and headers.similar(name, spare) is not None)
+    def _needed(self, name: str, optional: Collection[str]) -> bool:
+        spec = self.input(name)
+        return bool(self.entry(name).column) or (spec.required if spec else name not in optional)
 
     def stated_unit(self, spec: Input) -> str | None:
         """The plan's unit for an input, or else one of its units that the header gives."""
@@ -104,7 +110,13 @@ class Layout:
         return next(iter(found)) if len(found) == 1 else None
 
     def load(self) -> "Columns":
-        loaded = self.source.load(list(self.positions.values()))
+        return self.over(self.source.load(list(self.positions.values())))
+
+    def sample(self, rows: int) -> "Columns":
+        """The first blocks, up to the one that reaches this many rows."""
+        return self.over(self.source.gather(list(self.positions.values()), rows))
+
+    def over(self, loaded: Loaded) -> "Columns":
         if len(loaded.lines) == len(loaded.furniture):
             raise self.no_rows()
         return Columns(self, loaded, cache(lambda at: decimal_marks(loaded.column(at))))
@@ -141,8 +153,7 @@ class Columns:
 
     def cells(self, name: str) -> Cells:
         array = without(self.loaded.column(self.layout.positions[name]), ~self.exclusions.kept)
-        array = array.cast(pa.string()) if is_text(array) else array
-        return Cells(name, array, self.lines, self.layout.source, self.layout.entry(name).codes)
+        return Cells(name, plain(array), self.lines, self.layout.source, self.layout.entry(name).codes)
 
     def parse_numbers(self, cells: Cells) -> Numbers:
         return read_numbers(cells, lambda: self.layout.decimal(cells.name, self.marks))

@@ -9,7 +9,7 @@ from clinigate.cohorts.arrays import Floats, Mask
 from clinigate.cohorts.cells import Cells, mostly
 from clinigate.cohorts.columns import Columns
 from clinigate.cohorts.headers import listed
-from clinigate.cohorts.units import check_unit
+from clinigate.cohorts.units import doubt_unit
 from clinigate.contracts.distribution import Distribution
 from clinigate.contracts.errors import BadInput
 from clinigate.contracts.inputs import Input
@@ -81,7 +81,10 @@ def check_input(
     notes = []
     if encoded.written is not None:
         stated = columns.layout.stated_unit(spec)
-        notes += check_unit(cells, spec, encoded.written[rows], stated, training.get(spec.name))
+        if doubt := doubt_unit(spec, encoded.written[rows], stated, training.get(spec.name)):
+            if doubt.plain:
+                raise cells.error(doubt.text)
+            notes.append(f"{spec.name}: {doubt.text}")
     bad = (encoded.unreadable | encoded.impossible) & rows
     translate = f'Translate codes in a plan: [columns.{spec.name}] codes = {{ "yours" = "the model\'s" }}'
     if mostly(bad, rows & ~bad & ~encoded.missing):

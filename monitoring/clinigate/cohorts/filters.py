@@ -1,5 +1,7 @@
 """Applying a plan's eligibility rules."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from clinigate.cohorts.arrays import Mask
@@ -13,20 +15,27 @@ from clinigate.contracts.inputs import Input
 from clinigate.contracts.spelling import fold
 
 
-def outside(columns: Columns, rule: Eligibility) -> Mask:
+class Ruling(NamedTuple):
+    outside: Mask
     """The rows that a rule turns away."""
+    blank: Mask
+    """The rows that have no value to judge, whether or not that turns them away."""
+
+
+def apply_rule(columns: Columns, rule: Eligibility) -> Ruling:
     if spec := columns.layout.input(rule.column):
-        return _outside_input(columns, rule, spec)
+        return _apply_to_input(columns, rule, spec)
     cells = columns.cells(rule.column)
     if not rule.numeric:
         named = set(map(_meaning, rule.keep or rule.drop))
-        return cells.each(lambda label: (_meaning(label) in named) != bool(rule.keep), bool)
+        outside = cells.each(lambda label: (_meaning(label) in named) != bool(rule.keep), bool)
+        return Ruling(outside, cells.each(lambda label: _meaning(label) == "", bool))
     numbers = columns.parse_numbers(cells).allowing("%")
     if mostly(numbers.unreadable, ~np.isnan(numbers.values)):
         raise cells.error(
             f"is not a number, which the rule '{rule}' needs. Use keep or drop.", numbers.unreadable
         )
-    return np.asarray(~rule.admits_number(numbers.values))
+    return Ruling(~rule.admits_number(numbers.values), np.isnan(numbers.values))
 
 
 def _meaning(label: str) -> str | float:
@@ -34,12 +43,15 @@ def _meaning(label: str) -> str | float:
     return "" if key in BLANKS - {"na", "-"} else TRUTHS.get(key, key)
 
 
-def _outside_input(columns: Columns, rule: Eligibility, spec: Input) -> Mask:
-    if rule.numeric != spec.numeric:
+def _apply_to_input(columns: Columns, rule: Eligibility, spec: Input) -> Ruling:
+    if rule.numeric and spec.levels:
         raise BadInput(f"The rule '{rule}' does not fit {spec.name}, which is {spec.expected}. Correct it.")
     encoded = encode_input(columns, spec)
-    if spec.numeric:
+    if rule.numeric:
         admitted = rule.admits_number(encoded.values)
+    elif spec.numeric:
+        numbers, rows = np.unique(encoded.values, return_inverse=True)
+        admitted = np.array([rule.admits_label("" if np.isnan(n) else f"{n:g}") for n in numbers])[rows]
     else:
         known = {"", *map(fold, spec.labels)}
         if unknown := [label for label in rule.keep or rule.drop if fold(label) not in known]:
@@ -48,4 +60,4 @@ def _outside_input(columns: Columns, rule: Eligibility, spec: Input) -> Mask:
         admitted = np.array([rule.admits_label(label) for label in (*spec.labels, "")])[levels]
     # A bad value, such as an age of -999, shows nothing about eligibility: it counts as unscored.
     unknowable = encoded.unreadable | (encoded.impossible & (encoded.values < 0))
-    return np.asarray(~admitted & ~unknowable & ~(encoded.missing & spec.required))
+    return Ruling(~admitted & ~unknowable & ~(encoded.missing & spec.required), encoded.missing)

@@ -22,8 +22,10 @@ WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 JSON_SUFFIXES = {".jsonl", ".ndjson", ".json"}
 
 
-def open_source(data: Data, wanted: Sequence[str], sheet: str | None = None) -> Source:
+def open_source(data: "Data | Source", wanted: Sequence[str], sheet: str | None = None) -> Source:
     """`wanted` names tell the header from a title, and choose the separator and the sheet."""
+    if isinstance(data, Source):
+        return data
     source = _open_file(Path(data), wanted, sheet) if isinstance(data, str | os.PathLike) else Frame(data)
     if not any(name.strip() for name in source.header):
         raise BadInput(f"{source.name} is empty. Export it again.")

@@ -1,8 +1,11 @@
-"""What a column probably holds, going by its name."""
+"""What a column probably holds, going by its name and values."""
 
 import re
+from collections.abc import Sequence
 
-from clinigate.cohorts.subgroups import words
+from clinigate.cohorts.arrays import matches
+from clinigate.cohorts.cells import Cells
+from clinigate.cohorts.headers import name_key, words
 
 DATE_LIKE = r"^(\d{1,4}[-/.]\d\d?[-/.]\d|\d\d?[- ]?[a-z]{3,9}[- ]?\d\d|[a-z]{3,9} \d\d?, \d{4})"
 _NUMBERED = r"( ?(id|nbr|no|num|number|key|identifier))"
@@ -36,3 +39,18 @@ def named_like(name: str, pattern: str) -> bool:
 def identifies(name: str) -> bool:
     """Whether a column's values could point to a patient."""
     return any(named_like(name, pattern) for pattern in (*ROLES["patient"], *ROLES["encounter"], _PERSONAL))
+
+
+def holds_dates(cells: Cells) -> bool:
+    return bool(matches(cells.distinct[1][:1000], DATE_LIKE).mean() > 0.4)
+
+
+def abbreviated(name: str, choices: Sequence[str]) -> str | None:
+    """The one choice that starts as the name does, as M does Male, or that has all its words."""
+    key, own = name_key(name), set(words(name))
+    fitting = [
+        choice
+        for choice in choices
+        if (key[:1].isalpha() and name_key(choice).startswith(key)) or (own and own <= set(words(choice)))
+    ]
+    return fitting[0] if len(fitting) == 1 else None

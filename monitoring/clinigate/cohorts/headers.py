@@ -87,6 +87,22 @@ def similar(name: str, header: Sequence[str]) -> str | None:
     return by_key[close[0]] if close else None
 
 
+def resembling(name: str, header: Sequence[str]) -> str | None:
+    """A column that may be this one: spelt alike, qualified (serum_creatinine) or shortened (Hgb)."""
+    key = name_key(name)
+
+    def related(heading: str) -> bool:
+        parts = words(heading)
+        shortened = parts and len(parts[0]) > 1 and re.match(".*".join(parts[0][:12]), key)
+        return bool(shortened) or set() < set(words(name)) <= set(parts)
+
+    return similar(name, header) or next(filter(related, header), None)
+
+
+def words(name: str) -> list[str]:
+    return re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z][a-z]|ID)", " ", name).lower())
+
+
 def not_found(file: str, names: Sequence[str], header: Sequence[str]) -> BadInput:
     headings = [heading.strip()[:40] for heading in header if heading.strip()]
     lacking = ", ".join(

@@ -40,7 +40,7 @@ class Ids:
     def among(self, ids: Iterable[str]) -> Mask:
         """For each row, whether its id is one of these. A blank never is."""
         wanted = _fold(strings(list(ids)))
-        return to_numpy(pc.is_in(self.keys, wanted))[self.codes] & ~self.blank
+        return np.asarray(to_numpy(pc.is_in(self.keys, wanted))[self.codes] & ~self.blank)
 
     def codes_in(self, other: "Ids") -> NDArray[np.int32]:
         """For each row, the code that another file gives the same id, or -1. A blank matches nothing."""
@@ -55,19 +55,19 @@ class Ids:
 
 
 def read_ids(cells: Cells) -> Ids:
-    rows, texts = cells.distinct
+    texts = cells.texts()
     if arrays.may_contain(texts, "+") and (rounded := matches(texts, r"^\d([.,]\d+)?e\+\d+$")).any():
         raise cells.error(
             "is an id that has been rounded, so different patients may look alike. Export the column again, "
             "as text.",
-            rounded[rows],
+            rounded,
         )
-    merged, keys = arrays.encode(_fold(texts))
-    codes = merged[rows]
+    codes, keys = arrays.encode(texts if pa.types.is_integer(cells.array.type) else _fold(texts))
     blank = is_missing(keys)[codes]
     if not blank.any():
         return Ids(codes, keys)
     count = np.count_nonzero(blank)
+    codes = codes.copy()
     codes[blank] = len(keys) + np.arange(count)
     padded = pc.coalesce(
         arrays.whole(pa.chunked_array([keys, pa.nulls(count, keys.type)])), arrays.string("")

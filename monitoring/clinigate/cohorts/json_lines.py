@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator
+from math import isfinite
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +27,11 @@ class JsonLines(TextFile):
             for keys, types in dict.fromkeys((tuple(r), tuple(map(type, r.values()))) for r in records):
                 for key, kind in zip(keys, types, strict=True):
                     kinds.setdefault(key, set()).add(kind)
+            # Python writes NaN and Infinity, which Arrow does not read.
+            for record, line in zip(records, lines.values(), strict=True):
+                if "NaN" in line or "Infinity" in line:
+                    for key in (key for key, v in record.items() if isinstance(v, float) and not isfinite(v)):
+                        kinds[key].add(str)
             if len(kinds) > MOST_COLUMNS:
                 break
         typed = {key: _arrow_type(found - {type(None)}) for key, found in kinds.items()}

@@ -68,11 +68,8 @@ def read_numbers(cells: Cells, decimal: Callable[[], str | None]) -> Numbers:
 
 def decimal_marks(array: Arrow) -> set[str]:
     """The marks that some value in a column can only have as a decimal mark, and `UNSURE_COMMA` for 1,234."""
-    if pa.types.is_dictionary(array.type):
-        array = array.cast(array.type.value_type)
-    if not arrays.is_text(array):
+    if (array := arrays.plain(array)).type != pa.string():
         return set()
-    array = array.cast(pa.string())
     if (
         len(array) > _SAMPLE
         and not arrays.may_contain(array, ",")

@@ -1,7 +1,6 @@
 """Reading a whole table as a cohort."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import replace
 from datetime import date
 from typing import Any
 
@@ -13,7 +12,7 @@ from clinigate.cohorts.arrays import Floats, Mask
 from clinigate.cohorts.cohort import Cohort, Kind, Subgroup
 from clinigate.cohorts.columns import Columns, Layout
 from clinigate.cohorts.encoding import check_input, encode_input
-from clinigate.cohorts.filters import outside
+from clinigate.cohorts.filters import apply_rule
 from clinigate.cohorts.formats import Data
 from clinigate.cohorts.headers import name_key
 from clinigate.cohorts.outcomes import read_outcomes, read_scores
@@ -43,7 +42,7 @@ def read_cohort(
     always gives the same rows, so a second model's inputs can be read by a second call. For a file of
     events, pass a plan whose `time` is the onset column: a blank is NaT, and the row is kept.
     """
-    return _Reader(source, plan, inputs, optional).read(distributions or {})
+    return _released(_Reader(source, plan, inputs, optional).read(distributions or {}))
 
 
 def read_for_model(source: Data, plan: Plan, model: Specification) -> Cohort:
@@ -70,8 +69,17 @@ def read_for_model(source: Data, plan: Plan, model: Specification) -> Cohort:
     named = set(map(name_key, planned_columns(plan)))
     usual = (model.patient, model.encounter, model.time, *model.subgroups)
     optional = [name for name in usual if name and name_key(name) not in named]
-    reader = _Reader(source, plan.model_copy(update=filled), model.inputs, optional, presumed)
-    return reader.read(model.distributions if isinstance(model, Manifest) else {})
+    plan, training = (
+        plan.model_copy(update=filled),
+        model.distributions if isinstance(model, Manifest) else {},
+    )
+    return _released(_Reader(source, plan, model.inputs, optional, presumed).read(training))
+
+
+def _released(cohort: Cohort) -> Cohort:
+    """Arrow would keep the memory that the file's text took, where NumPy cannot use it."""
+    pa.default_memory_pool().release_unused()
+    return cohort
 
 
 def planned_columns(plan: Plan) -> list[str]:
@@ -118,12 +126,15 @@ class _Reader:
 
     def read(self, distributions: Mapping[str, Distribution]) -> Cohort:
         plan, columns = self.plan, self.columns
+        # Ids first: matching them takes the most memory, and the inputs do not yet hold any.
+        patient, encounter = (columns.ids(name) if name else None for name in (plan.patient, plan.encounter))
+        pa.default_memory_pool().release_unused()
         for rule in plan.eligibility:
             self._filter(rule)
         time = self._time()
         self.eligible = ~self.exclusions.of_kind(Kind.NOT_A_PATIENT, Kind.INELIGIBLE)
         inputs = self._inputs(distributions)
-        cohort = Cohort(
+        return Cohort(
             name=self.layout.source.name,
             sha256=self.layout.source.sha256,
             plan=plan,
@@ -132,29 +143,30 @@ class _Reader:
             **self._scores(),
             **self._outcome(),
             time=time,
-            patient=columns.ids(plan.patient) if plan.patient else None,
-            encounter=columns.ids(plan.encounter) if plan.encounter else None,
+            patient=patient,
+            encounter=encounter,
             subgroups=self._subgroups(inputs),
             absent=tuple(name for name in columns.absent if name != SIMULATED),
             simulated=SIMULATED not in columns.absent
             and bool((columns.cells(SIMULATED).booleans()[0] == 1).any()),
             exclusions=self.exclusions,
+            notes=tuple(self.notes),
         )
-        del self.columns, columns
-        pa.default_memory_pool().release_unused()
-        return replace(cohort, notes=tuple(self.notes))
 
     def _leave_out(self, rows: Mask, kind: Kind, reason: str) -> None:
         self.exclusions = self.exclusions.add(rows, kind, reason)
 
     def _filter(self, rule: Eligibility) -> None:
-        rows = outside(self.columns, rule)
+        rows, blank = apply_rule(self.columns, rule)
         patients = self.columns.exclusions.kept
         if rows[patients].all():
             raise BadInput(f"No row of {self.layout.source.name} meets the rule '{rule}'. Correct the plan.")
         if rule.drop and not rows[patients].any():
             self.notes.append(f"The rule '{rule}' left out no row. Check its spelling.")
-        self._leave_out(rows, Kind.INELIGIBLE, f"not eligible: the rule is that {rule}")
+        self._leave_out(rows & ~blank, Kind.INELIGIBLE, f"not eligible: the rule is that {rule}")
+        self._leave_out(
+            rows & blank, Kind.INELIGIBLE, f"not known to be eligible: no value for {rule.column}"
+        )
 
     def _inputs(self, distributions: Mapping[str, Distribution]) -> Floats:
         matrix = np.empty((len(self.columns.lines), len(self.layout.inputs)), order="F")
@@ -168,7 +180,8 @@ class _Reader:
         return matrix
 
     def _scores(self) -> dict[str, Any]:
-        plan, fields = self.plan, {}
+        plan = self.plan
+        fields: dict[str, Any] = {}
         if plan.score:
             scores = read_scores(self.columns, plan.score, plan.scale, "--scale or `scale` in a plan")
             self._leave_out(scores.unreadable, Kind.UNSCORED, f"{plan.score} is unreadable")

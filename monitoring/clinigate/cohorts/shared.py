@@ -5,11 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from clinigate.cohorts import subgroups
-from clinigate.cohorts.arrays import Floats, matches
+from clinigate.cohorts.arrays import Floats
 from clinigate.cohorts.cohort import MISSING_LEVEL
 from clinigate.cohorts.columns import Columns, Layout
 from clinigate.cohorts.formats import Data, open_source
-from clinigate.cohorts.guesses import DATE_LIKE, identifies
+from clinigate.cohorts.guesses import holds_dates, identifies
 from clinigate.cohorts.headers import positions_of
 from clinigate.cohorts.marks import TRUTHS, label_key
 from clinigate.cohorts.outcomes import read_scores
@@ -34,7 +34,7 @@ class SharedColumn:
 def read_shared(source: Data, reference: Data, plan: Plan) -> dict[str, SharedColumn]:
     """The numbers and categories that both files have, less ids, times, free text and the outcome."""
     known = planned_columns(plan)
-    header = open_source(source, known, plan.sheet).header
+    header = (opened := open_source(source, known, plan.sheet)).header
     other = open_source(reference, header, plan.sheet)
     roles = (plan.patient, plan.encounter, plan.time, plan.onset, plan.outcome, SIMULATED)
     skipped = {at for name in roles if name for at in positions_of(name, header)}
@@ -49,8 +49,8 @@ def read_shared(source: Data, reference: Data, plan: Plan) -> dict[str, SharedCo
         raise BadInput(
             f"{other.name} shares no column that can be compared. Give its columns the same names."
         )
-    here = Layout(source, plan, [*known, *names], known).load()
-    there = Layout(reference, plan, names).load()
+    here = Layout(opened, plan, [*known, *names], known).load()
+    there = Layout(other, plan, names).load()
     found = {name: _numbers(here, there, name) or _categories(here, there, name) for name in names}
     patients = there.exclusions.kept
     return {
@@ -83,7 +83,7 @@ def _numbers(here: Columns, there: Columns, name: str) -> SharedColumn | None:
 
 def _categories(here: Columns, there: Columns, name: str) -> SharedColumn | None:
     cells = [file.cells(name) for file in (here, there)]
-    if any(matches(column.distinct[1], DATE_LIKE).mean() > 0.4 for column in cells):
+    if any(map(holds_dates, cells)):
         return None
     try:
         groups = [subgroups.by_label(column, np.ones(len(column.lines), bool)) for column in cells]

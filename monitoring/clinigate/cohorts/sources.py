@@ -58,15 +58,21 @@ class Source(ABC):
 
     def load(self, positions: Sequence[int]) -> Loaded:
         """Every row of these columns."""
+        loaded = self.gather(positions, MOST_ROWS + 1)
+        self.check_rows(len(loaded.lines))
+        return loaded
+
+    def gather(self, positions: Sequence[int], enough: int) -> Loaded:
         parts: dict[int, list[Arrow]] = {at: [] for at in positions}
-        lines, furniture, rows = [np.empty(0, np.int64)], {}, 0
+        furniture: dict[int, str] = {}
+        lines, rows = [np.empty(0, np.int64)], 0
         for block in self.blocks():
             for at, chunks in parts.items():
                 chunks.append(block.table.column(at))
             lines.append(block.lines)
             furniture |= {rows + at: what for at, what in block.furniture.items()}
-            rows += len(block.lines)
-            self.check_rows(rows)
+            if (rows := rows + len(block.lines)) >= enough:
+                break
         return Loaded(lambda at: pa.chunked_array(parts[at]), np.concatenate(lines), furniture)
 
     def check_rows(self, rows: int) -> None:
@@ -153,7 +159,9 @@ def as_text(cell: object) -> str:
     if isinstance(cell, str):
         return cell
     if isinstance(cell, float):
-        text = str(int(cell)) if cell.is_integer() and abs(cell) < 1e15 else str(cell)
+        if abs(cell) >= 1e15:
+            return f"{cell:.16e}"  # A spreadsheet keeps 15 digits, so as an id this has been rounded.
+        text = str(int(cell)) if cell.is_integer() else str(cell)
         # 1.2340 cannot be taken for 1234.
         return f"{text}0" if text[-4:-3] == "." and 1 <= abs(cell) < 1000 else text
     return cell.isoformat() if isinstance(cell, date) else "" if cell is None else str(cell)

@@ -12,7 +12,7 @@ from clinigate.cohorts.arrays import Floats, Mask
 from clinigate.cohorts.cells import Cells
 from clinigate.cohorts.cohort import MISSING_LEVEL, Subgroup
 from clinigate.cohorts.columns import Columns
-from clinigate.cohorts.headers import name_key
+from clinigate.cohorts.headers import name_key, words
 from clinigate.cohorts.marks import BLANKS, label_key
 from clinigate.contracts.errors import BadInput
 from clinigate.contracts.inputs import Input
@@ -22,10 +22,6 @@ MOST_UNBANDED = 12
 AGE_BANDS = (18.0, 45.0, 65.0, 80.0)
 CODE_WORDS = {"id", "code", "cd", "no", "nbr", "key", "ward", "unit", "site", "hospital", "clinic", "zip"}
 CODE_WORDS |= {"facility", "department", "dept", "type", "drg", "year", "mrn", "csn", "region"}
-
-
-def words(name: str) -> list[str]:
-    return re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
 
 
 def read_subgroup(columns: Columns, name: str, rows: Mask) -> Subgroup:
@@ -108,7 +104,8 @@ def choose_bands(name: str, values: Floats) -> tuple[float, ...]:
 def by_label(cells: Cells, rows: Mask) -> Subgroup:
     """Each spelling is shown as its commonest form. Labels that only other rows have count as missing."""
     counts = np.bincount(cells.distinct[0][rows], minlength=len(cells.distinct[1]))
-    _require_few(cells, np.count_nonzero(counts) // 10, np.count_nonzero(counts), rows)
+    if (spellings := int(np.count_nonzero(counts))) > 10 * MOST_LEVELS:
+        raise _too_many(cells, spellings)
     keys = [label_key(label) for label in cells.labels]
     blanks = BLANKS - {label_key(to) for to in cells.codes.values() if to} - ({"-"} if "+" in keys else set())
     shown: dict[str, str] = {}
@@ -116,19 +113,19 @@ def by_label(cells: Cells, rows: Mask) -> Subgroup:
         if keys[at] not in blanks:
             label = " ".join(cells.labels[at].split())
             shown.setdefault(keys[at], keys[at] if re.fullmatch(r"-?\d+", keys[at]) else label)
-    _require_few(cells, len(shown), len(shown), rows)
+    # A level's name is printed in reports, so a column of ids or names must never be a subgroup.
+    if len(shown) > min(MOST_LEVELS, max(20, int(counts.sum()) // 2)):
+        raise _too_many(cells, len(shown))
     order = {key: code for code, key in enumerate(sorted(shown, key=_reading_order))}
     codes = np.array([order.get(key, len(order)) for key in keys], np.int16)[cells.distinct[0]]
     return Subgroup(codes, (*(shown[key] for key in order), MISSING_LEVEL))
 
 
-def _require_few(cells: Cells, levels: int, values: int, rows: Mask) -> None:
-    # A level's name is printed in reports, so a column of ids or names must never be one.
-    if levels > MOST_LEVELS or levels > max(20, np.count_nonzero(rows) / 2):
-        raise cells.error(
-            f"it has {values:,} different values, too many for a subgroup (at most {MOST_LEVELS}, and not "
-            "one a patient). Choose another column, or group its values with `codes` or `bands` in a plan."
-        )
+def _too_many(cells: Cells, values: int) -> BadInput:
+    return cells.error(
+        f"it has {values:,} different values, too many for a subgroup (at most {MOST_LEVELS}, and not one "
+        "a patient). Choose another column, or group its values with `codes` or `bands` in a plan."
+    )
 
 
 def _reading_order(label: str) -> list[tuple[float, str]]:
@@ -152,7 +149,7 @@ def _with_missing(codes: Floats, levels: Sequence[str]) -> Subgroup:
 def _compact(codes: NDArray[Any], levels: Sequence[str], cuts: tuple[float, ...] = ()) -> Subgroup:
     used = np.bincount(codes, minlength=len(levels)) > 0
     renumbered = (np.cumsum(used) - 1).astype(np.int16)
-    return Subgroup(renumbered[codes], tuple(levels[at] for at in np.flatnonzero(used)), cuts)
+    return Subgroup(renumbered[codes], tuple(levels[at] for at in np.flatnonzero(used).tolist()), cuts)
 
 
 def _number(value: float) -> str:

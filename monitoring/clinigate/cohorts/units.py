@@ -2,11 +2,12 @@
 
 import re
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
-from clinigate.cohorts.arrays import Floats
-from clinigate.cohorts.cells import FEWEST_TO_JUDGE, Cells
+from clinigate.cohorts.arrays import Floats, Mask
+from clinigate.cohorts.cells import FEWEST_TO_JUDGE
 from clinigate.contracts.distribution import Distribution
 from clinigate.contracts.inputs import Conversion, Input
 from clinigate.contracts.spelling import fold_unit
@@ -28,51 +29,58 @@ COMMON = (
 _SAMPLE = 20_000
 
 
-def check_unit(
-    cells: Cells, spec: Input, written: Floats, stated: str | None, training: Distribution | None
-) -> list[str]:
-    """Refuse a column that is plainly in another unit, and return a note on one that may be."""
+class Doubt(NamedTuple):
+    text: str
+    unit: str | None = None
+    """The unit that the whole column seems to be in."""
+    plain: bool = False
+    """Whether it is too sure to go on."""
+
+
+def doubt_unit(
+    spec: Input, written: Floats, stated: str | None, training: Distribution | None
+) -> Doubt | None:
+    """`written` is before conversion from the `stated` unit, which is believed unless it is impossible."""
     written = written[~np.isnan(written)]
-    if len(written) < FEWEST_TO_JUDGE:
-        return []
+    if len(written) < FEWEST_TO_JUDGE or not spec.range:
+        return None
     written = written[:: len(written) // _SAMPLE + 1]
     conversion = spec.conversion(stated) if stated else None
     values = conversion.apply(written) if conversion else written
-    assert spec.range
     possible = _within(values, spec.range)
     trained = training if training and len(training.edges) > FEWEST_TO_JUDGE else None
     seen = _central(trained, 0.01) if trained else spec.training_range or spec.range
     usual = _central(trained, 0.1) if trained else seen
-    median, unit = float(np.median(written)), stated or spec.unit or ""
-    finding = f"its median of {median:.3g} {unit}".rstrip()
+    median, unit = np.median(values), stated or spec.unit or ""
+    finding = f"its median of {np.median(written):.4g} {unit}".rstrip()
 
-    if possible.mean() < 0.5 or not _within(np.median(values), seen):
+    if (impossible := possible.mean() < 0.5) or not _within(median, seen):
         other = _better_unit(spec, unit, written, usual)
-        if other and (possible.mean() < 0.5 or not stated):
-            keep = "" if possible.mean() < 0.5 else f" If it really is in {unit}, say so in the same way."
-            raise cells.error(f"{finding} looks like {other}. {_remedy(spec, other)}{keep}")
+        if other and (impossible or not stated):
+            keep = "" if impossible else f' If not, confirm it in a plan: unit = "{unit}".'
+            return Doubt(f"{finding} looks like {other}. {_remedy(spec, other)}{keep}", other, plain=True)
         guess = f"It looks like {other}" if other else "Check its unit"
-        return [f"{spec.name}: {finding} is outside what the model has seen. {guess}."]
-    if not _within(np.median(values), usual) and trained and not stated:
+        return Doubt(f"{finding} is outside what the model has seen. {guess}.", other)
+    if trained and not stated and not _within(median, usual):
         if other := _better_unit(spec, unit, written, _central(trained, 0.25)):
-            return [f"{spec.name}: {finding} is unusual, and may be in {other}. {_remedy(spec, other)}"]
+            return Doubt(f"{finding} is unusual, and may be in {other}. {_remedy(spec, other)}", other)
     elif np.count_nonzero(~possible) > 1 and (other := _better_unit(spec, unit, written[~possible], usual)):
-        return [f"{spec.name}: the impossible values look like {other}. Put the whole column in one unit."]
-    return []
+        return Doubt(f"the impossible values look like {other}. Put the whole column in one unit.")
+    return None
 
 
 def _central(training: Distribution, tail: float) -> tuple[float, float]:
     return training.quantile(tail), training.quantile(1 - tail)
 
 
-def _within(values: Floats | np.floating, limits: tuple[float, float]) -> np.ndarray:
+def _within(values: Floats | np.floating, limits: tuple[float, float]) -> Mask:
     return np.asarray((values >= limits[0]) & (values <= limits[1]))
 
 
 def _better_unit(spec: Input, unit: str, written: Floats, usual: tuple[float, float]) -> str | None:
     """The unit in which most values are usual, if it makes their median usual and nearly all possible."""
     assert spec.range
-    fits = {}
+    fits: dict[str, float] = {}
     for other, conversion in _conversions(spec):
         values = conversion.apply(written)
         if _within(np.median(values), usual) and _within(values, spec.range).mean() >= 0.9:

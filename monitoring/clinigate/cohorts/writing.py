@@ -107,9 +107,10 @@ def write_left_out(path: Path, cohort: Cohort) -> None:
 def _as_arrow(values: NDArray[Any]) -> Arrow:
     blank, data = np.ma.getmaskarray(values), np.ma.getdata(values)
     if data.dtype.kind in "OU":
-        texts: dict[str, int] = {}
-        codes = np.array([texts.setdefault(text or "", len(texts)) for text in data.tolist()], np.int32)
-        return strings(list(texts)).take(to_arrow(codes, blank))
+        cells = data.tolist()
+        codes = {text: code for code, text in enumerate(dict.fromkeys(cells))}
+        rows = np.fromiter(map(codes.__getitem__, cells), np.int32, len(cells))
+        return strings([text or "" for text in codes]).take(to_arrow(rows, blank))
     return to_arrow(data, blank | np.isnan(data))
 
 

@@ -1,0 +1,205 @@
+"""A first draft of a plan. What would change a result if guessed wrong is left for the user to choose."""
+
+import json
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from clinigate.cohorts import guesses, subgroups
+from clinigate.cohorts.columns import Layout
+from clinigate.cohorts.encoding import common_labels, encode_input
+from clinigate.cohorts.formats import Data, open_source
+from clinigate.cohorts.headers import find_column, name_key, positions_of, resembling
+from clinigate.cohorts.outcomes import MOST_OUTCOME_LABELS, read_scores
+from clinigate.cohorts.times import read_times
+from clinigate.cohorts.units import doubt_unit
+from clinigate.cohorts.workbooks import Workbook
+from clinigate.contracts.errors import BadInput
+from clinigate.contracts.inputs import Input
+from clinigate.contracts.manifest import Manifest
+from clinigate.contracts.plan import Limits, Plan, Source
+
+ROWS_SAMPLED = 200_000
+MOST_CODES = 60
+PURPOSES = {
+    "patient": "Intervals allow for repeat visits, and a model's training patients are left out.",
+    "encounter": "One stay or visit.",
+    "time": "For results by period.",
+    "outcome": "What the model predicts.",
+    "score": "The model's risk or points.",
+}
+
+
+def draft_plan(source: Data, model: Manifest | None = None, sheet: str | None = None) -> str:
+    """Commented TOML. It quotes no id or free text, and only those labels that many rows share."""
+    return "\n".join(_Draft(source, model, sheet).lines()) + "\n"
+
+
+class _Draft:
+    def __init__(self, data: Data, model: Manifest | None, sheet: str | None) -> None:
+        self.model = model
+        known = [model.outcome.column, model.patient, *(spec.name for spec in model.inputs)] if model else []
+        self.source = open_source(data, known, sheet)
+        header = self.source.header
+        self.names = [
+            name.strip() for name in header if name.strip() and len(positions_of(name, header)) == 1
+        ]
+        self.columns = Layout(self.source, Plan(), self.names).sample(ROWS_SAMPLED)
+        self.rows = self.columns.exclusions.kept
+        self.spare = list(self.names)
+        inputs = model.inputs if model else ()
+        self.inputs = {spec.name: self._claim(spec.name, spec.units) for spec in inputs}
+        self.roles = {role: self._role(role) for role in PURPOSES if role != "score" or not model}
+        self.guessed = [name for name, column in self.inputs.items() if column is None]
+        for name in self.guessed:
+            self.inputs[name] = self._claim(resembling(name, self.spare))
+
+    def _claim(self, name: str | None, units: Sequence[str] = ()) -> str | None:
+        found = positions_of(name, self.spare, units) if name else []
+        return self.spare.pop(found[0]) if found else None
+
+    def _role(self, role: str) -> str | None:
+        model = self.model
+        if model and (
+            own := self._claim(model.outcome.column if role == "outcome" else getattr(model, role))
+        ):
+            return own
+        names = (
+            name for form in guesses.ROLES[role] for name in self.spare if guesses.named_like(name, form)
+        )
+        return self._claim(next((name for name in names if self._suits(role, name)), None))
+
+    def _suits(self, role: str, name: str) -> bool:
+        try:
+            cells = self.columns.cells(name)
+            if role == "outcome":
+                return len(cells.distinct[1]) <= MOST_OUTCOME_LABELS
+            if role == "score":
+                read_scores(self.columns, name, "points", "")
+            if role == "time":
+                return guesses.holds_dates(cells) or not np.isnat(read_times(cells, Plan()).times.local).all()
+        except BadInput:
+            return False
+        return True
+
+    def lines(self) -> Iterator[str]:
+        yield f"# A validation plan, drafted from {_toml(self.source.name)}."
+        yield "# Check each line, and agree the plan before anyone sees a result. Lines after # are not applied."
+        yield '\n# site = "Our hospital"'
+        if not self.model:
+            yield '# title = "The model\'s name"'
+            yield "# development_auc = 0.80  # As published. It sets the limit for AUC."
+        if isinstance(self.source, Workbook):
+            yield f"sheet = {_toml(self.source.sheet)}"
+        yield ""
+        for role, name in self.roles.items():
+            yield (
+                f"{role} = {_toml(name)}  # {PURPOSES[role]}"
+                if name
+                else f'# {role} = ""  # {PURPOSES[role]}'
+            )
+            yield from self._choices(role, name) if name else ()
+        yield "# since = 2025-01-01\n# until = 2025-12-31"
+        threshold = self.model.threshold if self.model else None
+        yield f"\n# thresholds = [{threshold or 0.2}]  # The first is judged, and then served."
+        yield from self._subgroups()
+        yield "\n# Which patients the validation covers. Use min and max, or keep, or drop."
+        yield '# [[eligibility]]\n# column = "age"\n# min = 18'
+        yield "\n# [limits]"
+        yield from (
+            f"# {key} = {_toml(limit)}" for key, limit in Limits().model_dump(exclude_none=True).items()
+        )
+        for spec in self.model.inputs if self.model else ():
+            yield from self._input(spec)
+
+    def _choices(self, role: str, name: str) -> Iterator[str]:
+        """What validation would otherwise stop to ask about this column."""
+        cells = self.columns.cells(name)
+        if role == "outcome" and cells.booleans()[1].any():
+            usual = self.model.outcome.positive if self.model else None
+            if usual in cells.labels:
+                yield f"positive = {_toml(usual)}"
+            else:
+                labels = common_labels(cells, self.rows, Plan().min_cell)
+                yield f'# positive = ""  # CHOOSE the label that marks an event. Common ones: {_toml(labels)}'
+        try:
+            if role == "score":
+                yield f"scale = {_toml(read_scores(self.columns, name, None, '').scale)}"
+            if role == "time":
+                read_times(cells, Plan())
+        except BadInput:
+            if role == "score":
+                yield '# scale = ""  # CHOOSE "percent" for a risk out of 100, or else "points".'
+            else:
+                yield '# date_order = ""  # CHOOSE "dmy" or "mdy", if the dates could be either.'
+                yield '# time_zone = ""  # Such as "Europe/London", if only some times have a UTC offset.'
+
+    def _subgroups(self) -> Iterator[str]:
+        bands = dict(self.model.bands) if self.model else {}
+        expected = self.model.subgroups if self.model else ()
+        chosen = [name for name in expected if self.inputs.get(name) or find_column(name, self.names)]
+        lacking = [name for name in expected if name not in chosen]
+        for name in self.names if not self.model else self.spare:
+            if guesses.named_like(name, guesses.SUBGROUPS) and not guesses.identifies(name):
+                try:
+                    cuts = subgroups.read_subgroup(self.columns, name, self.rows).cuts
+                except BadInput:
+                    continue
+                if name not in self.roles.values() and not find_column(name, chosen):
+                    chosen.append(name)
+                    bands |= {name: cuts} if cuts else {}
+        yield f"\nsubgroups = {_toml(chosen)}"
+        if lacking:
+            yield f"# The model also expects {_toml(lacking)}. Without them, going live needs an override."
+        yield f"# intersections = [{_toml(chosen[:2] if len(chosen) > 1 else ['sex', 'age'])}]"
+        yield "\n[bands]  # Each number starts a band."
+        yield from (f"{_key(name)} = {_toml(cuts)}" for name, cuts in bands.items() if name in chosen)
+
+    def _input(self, spec: Input) -> Iterator[str]:
+        column = self.inputs[spec.name]
+        yield f"\n[columns.{spec.name}]  # {' '.join(spec.expected.split())[:200]}"
+        if column is None:
+            yield f'# column = ""  # CHOOSE: no column looks like {spec.name}' + (
+                "." if spec.required else ', which is optional. "" says that there is none.'
+            )
+            return
+        if name_key(column) != name_key(spec.name):
+            yield f"column = {_toml(column)}" + "  # CHECK: guessed from its name." * (
+                spec.name in self.guessed
+            )
+        plan = Plan(columns={spec.name: Source(column=column)})
+        layout = Layout(self.source, plan, [], inputs=[spec])
+        try:
+            encoded = encode_input(layout.over(self.columns.loaded), spec)
+        except BadInput:
+            yield '# CHOOSE the decimal mark, at the top of this plan: decimal = "." or decimal = ","'
+            return
+        if encoded.written is not None and spec.unit:
+            assert self.model
+            stated = layout.stated_unit(spec)
+            doubt = doubt_unit(spec, encoded.written, stated, self.model.distributions.get(spec.name))
+            if doubt and doubt.plain and doubt.unit and spec.conversion(doubt.unit):
+                yield f"unit = {_toml(doubt.unit)}  # CHECK: guessed from the size of the values."
+            elif doubt or spec.other_units:
+                advice = f"CHECK: {doubt.text}" if doubt else f"One of {_toml(spec.units)}."
+                yield f"# unit = {_toml(stated or spec.unit)}  # {advice}"
+        elif (
+            encoded.cells and not spec.numeric and encoded.unreadable.any() and not guesses.identifies(column)
+        ):
+            yield f"[columns.{spec.name}.codes]  # CHECK each. An empty level means missing."
+            for code in common_labels(encoded.cells, encoded.unreadable, Plan().min_cell)[:MOST_CODES]:
+                level = guesses.abbreviated(code, spec.labels)
+                yield f"{_key(code)} = {_toml(level)}" if level else f'# {_key(code)} = ""'
+
+
+def _toml(value: Any) -> str:
+    if isinstance(value, list | tuple):
+        return f"[{', '.join(map(_toml, value))}]"
+    if isinstance(value, float):
+        return f"{value:.10g}"
+    return json.dumps(value, ensure_ascii=False).replace("\x7f", r"\u007f")
+
+
+def _key(name: str) -> str:
+    return name if name.isascii() and name.isidentifier() else _toml(name)
