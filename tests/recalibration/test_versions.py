@@ -138,3 +138,12 @@ def test_a_cohort_that_cannot_support_a_correction_is_refused(registry, local, s
 def test_the_development_cohort_is_refused(registry, development):
     with pytest.raises(sdk.Refused, match="fitted on"):
         sdk.recalibrate(PARENT, development)
+
+
+def test_an_encounters_highest_score_is_not_a_risk_to_correct(registry, local):
+    parent = registry.load(registry.find(PARENT))
+    registry.register(
+        parent.manifest.model_copy(update={"name": "hourly", "counts": "highest"}), parent.graph
+    )
+    with pytest.raises(sdk.Refused, match="highest score"):
+        sdk.recalibrate("hourly@1", pd.concat([local, local[:100].assign(age=90)], ignore_index=True))
