@@ -57,7 +57,7 @@ class Eligibility(Document):
         if not self.numeric:
             return f"{self.column} is {'' if self.keep else 'not '}{' or '.join(self.keep or self.drop)}"
         limits = [
-            f"{word} {limit:g}"
+            f"{word} {limit:.15g}"
             for word, limit in (("at least", self.min), ("at most", self.max))
             if limit is not None
         ]

@@ -128,4 +128,4 @@ class Input(Document):
         return f"{self.name} is missing; the risk was estimated without it"
 
     def _span(self, limits: tuple[float, float]) -> str:
-        return f"{limits[0]:g} to {limits[1]:g} {self.unit or ''}".rstrip()
+        return f"{limits[0]:.7g} to {limits[1]:.7g} {self.unit or ''}".rstrip()

@@ -4,6 +4,7 @@ import hashlib
 import json
 from datetime import date
 from itertools import pairwise
+from pathlib import Path
 from typing import Annotated, Literal, Self
 from zoneinfo import ZoneInfo
 
@@ -113,6 +114,11 @@ class Plan(Document):
         if self.since and self.until and self.since > self.until:
             raise ValueError("`since` is later than `until`")
         return self
+
+    @classmethod
+    def of(cls, given: "Plan | Path | str | None") -> "Plan":
+        """The plan itself, the one in a TOML file, or the defaults."""
+        return cls.from_toml(Path(given)) if isinstance(given, Path | str) else given or cls()
 
     @property
     def sha256(self) -> str:

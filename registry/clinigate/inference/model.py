@@ -14,6 +14,7 @@ from clinigate.inference.runtime import Device, open_session
 INPUT, OUTPUT = "inputs", "risk"
 PROBE_TOLERANCE = 1e-5
 ROWS_AT_ONCE = 16_384
+NO_RISK = "the graph gave no probability for these inputs"
 
 
 class Graph:

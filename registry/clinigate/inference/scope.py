@@ -42,7 +42,7 @@ def _admits(rule: Eligibility, value: Any) -> bool | None:
     if value is None or value == "":
         return None
     if not rule.numeric:
-        return rule.admits_label(f"{value:g}" if isinstance(value, float) else str(value))
+        return rule.admits_label(f"{value:.15g}" if isinstance(value, float) else str(value))
     try:
         return bool(rule.admits_number(float(value)))
     except (ValueError, OverflowError):

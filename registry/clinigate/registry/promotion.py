@@ -2,11 +2,12 @@
 
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from sqlalchemy import Connection, select
 
 from clinigate.contracts.errors import BadInput, Refused
+from clinigate.contracts.manifest import Manifest
 from clinigate.registry.validations import Validation, read_validations
 from clinigate.registry.versions import Registry, Stage, Version, read_versions
 from clinigate.store import audit
@@ -30,6 +31,26 @@ class Promotion:
     override: str | None
     replaces: int | None
     """The promotion that a rollback would restore."""
+
+
+class Pin(NamedTuple):
+    validation_id: int | None
+    threshold: float | None
+    eligibility: list[dict[str, Any]]
+
+
+def pinned(registry: Registry, version: Version, manifest: Manifest) -> Pin:
+    """What the version is served with or, if it is not in service, what a promotion now would pin."""
+    with registry.store.connect() as connection:
+        for decision in _read(connection, promotions.c.id == version.promotion_id):
+            return Pin(decision.validation_id, decision.threshold, decision.eligibility)
+        return _pin(_latest(connection, version), manifest)
+
+
+def _pin(latest: Validation | None, manifest: Manifest) -> Pin:
+    return (
+        Pin(latest.id, latest.threshold, latest.eligibility) if latest else Pin(None, manifest.threshold, [])
+    )
 
 
 def objection(latest: Validation | None) -> str | None:
@@ -63,9 +84,7 @@ def promote(
             connection,
             version,
             stage=stage,
-            validation_id=latest.id if latest else None,
-            threshold=latest.threshold if latest else manifest.threshold,
-            eligibility=latest.eligibility if latest else [],
+            **_pin(latest, manifest)._asdict(),
             override=override if overridden else None,
             replaces=live.id if live and stage == "live" else None,
         )

@@ -11,11 +11,11 @@ from pydantic_core import to_json
 from clinigate.api.bodies import Record
 from clinigate.api.deployments import Deployment, Served
 from clinigate.api.problems import Problem, log_without_values
+from clinigate.inference.model import NO_RISK
 from clinigate.inference.records import BadRecord
 from clinigate.store.predictions import Logged
 
 SILENT_WARNING = "This model is running silently: the request was logged, and no risk is given"
-NO_RISK = "the graph gave no probability for these inputs"
 
 Scores = tuple[bytes | None, float | None, bool | None]
 """The row as the graph saw it, its risk, and whether that reaches the pinned threshold."""

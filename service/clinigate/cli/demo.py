@@ -1,3 +1,53 @@
+"""`clinigate demo`."""
+
+from pathlib import Path
+from textwrap import fill
+from typing import Annotated
+
 import typer
 
+from clinigate import sdk
+from clinigate.cli.output import AsJson, print_json, say
+from clinigate.cli.serve import Port, announce
+
 app = typer.Typer()
+
+
+@app.command()
+def demo(
+    port: Port = 8000,
+    no_serve: Annotated[bool, typer.Option("--no-serve", help="Stop before the server starts.")] = False,
+    home: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="A new folder. By default, a temporary one.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Run the whole loop on two simulated hospitals, in a home of its own."""
+    result = sdk.demo(home=home) if as_json else sdk.demo(home=home, narrate=_narrate)
+
+    def finish(address: str | None) -> None:
+        from clinigate.contracts.examples import curl_line
+
+        curl = curl_line(address or f"http://127.0.0.1:{port}", result.key, result.example)
+        if as_json:
+            print_json(vars(result) | {"address": address, "curl": curl})
+            return
+        say("These patients are simulated, and the model is not for patient care.")
+        say(f"The report: {result.report.as_uri()}")
+        say(f"To explore with other commands, set CLINIGATE_HOME={result.home}")
+        if address:
+            announce(address)
+        else:
+            say(f"With that set, `clinigate serve --port {port}` serves it.")
+        say("Ask for a risk from another terminal:\n")
+        say(curl, "bold")
+
+    if no_serve:
+        finish(None)
+    else:
+        sdk.serve(port=port, on_listening=finish, home=result.home)
+
+
+def _narrate(command: str, result: str) -> None:
+    say(f"$ clinigate {command}", "bold")
+    say(fill(result, 100, initial_indent="  ", subsequent_indent="  ", break_on_hyphens=False) + "\n")

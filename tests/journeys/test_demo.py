@@ -1,0 +1,36 @@
+import shlex
+import signal
+import subprocess
+
+import httpx
+
+from tests.conftest import CLINIGATE
+from tests.servers import answers, eventually
+
+
+def test_the_demo_fails_repairs_passes_and_prints_a_curl_line_that_works(home, tmp_path):
+    output = tmp_path / "printed"
+    with output.open("w") as printed:
+        demo = subprocess.Popen(
+            [CLINIGATE, "demo", "--port", "0", "--home", tmp_path / "demo"], stdout=printed
+        )
+    try:
+        eventually(lambda: "curl -s" in output.read_text() or demo.poll() is not None, seconds=120)
+        story = output.read_text()
+        assert story.index("Refused") < story.index("FAIL") < story.index("recalibrate") < story.index("PASS")
+        _, _, url, _, authorization, _, _, _, body = shlex.split(story.splitlines()[-1])
+        with httpx.Client(trust_env=False) as http:
+            eventually(lambda: answers(http, url.replace("/predict", "/health/ready")))
+            answer = http.post(url, content=body, headers=[authorization.split(": ")]).json()
+    finally:
+        demo.send_signal(signal.SIGINT)
+        status = demo.wait(40)
+    assert (answer["version"], status) == (2, 0)
+    assert 0 < answer["risk"] < 1
+    assert "simulated" in answer["warnings"][0]
+    assert not home.exists()
+
+
+def test_the_demo_keeps_out_of_a_folder_that_is_in_use(cli, tmp_path):
+    (tmp_path / "clinigate.db").touch()
+    assert "not empty" in cli("demo", "--no-serve", "--home", tmp_path, status=2).stderr

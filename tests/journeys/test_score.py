@@ -1,0 +1,103 @@
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from clinigate import sdk
+from clinigate.contracts.eligibility import Eligibility
+from tests.handmade import PATIENT, go_live, register, true_risk
+from tests.servers import serving
+
+HEADER = "mrn,ward,heart_failure,creatinine,age\n"
+
+
+def read(path):
+    return pd.read_csv(path, dtype=dict.fromkeys(["mrn", "flagged", "warnings", "error"], str)).fillna(
+        {"warnings": "", "error": "", "flagged": ""}
+    )
+
+
+def test_every_row_comes_back_in_order_and_a_bad_one_gets_its_own_error(cli, tmp_path):
+    go_live()
+    rows = [
+        "007,surgical,yes,1.1,71",
+        "008,surgical,yes,1.1,-999",
+        "009,Surgical,1,1.1,55",
+        "010,surgical,TRUE,,7",
+    ]
+    (tmp_path / "in.csv").write_text(HEADER + "\n".join(rows))
+    result = cli("score", "readmission", tmp_path / "in.csv", "--out", tmp_path / "out.csv", "--json").json
+    scored = read(tmp_path / "out.csv")
+    changes = [{}, None, {"age": 55}, {"age": 7, "creatinine": None}]
+    expected = [float("nan") if change is None else true_risk(PATIENT | change) for change in changes]
+    assert list(scored["mrn"]) == ["007", "008", "009", "010"]
+    assert list(scored["risk"]) == pytest.approx(expected, abs=1e-6, nan_ok=True)
+    assert list(scored["flagged"].str.lower()) == ["true", "", "false", "false"]
+    assert ["age" in error for error in scored["error"]] == [False, True, False, False]
+    assert (result["rows"], result["scored"], result["flagged"], result["threshold"]) == (4, 3, 1, 0.3)
+    assert sdk.audit_trail()[-1].details == {"rows": 4, "scored": 3}
+
+
+def test_a_bare_name_is_the_live_version_and_never_the_newest(tmp_path):
+    patients, out = pd.DataFrame([PATIENT]), tmp_path / "out.csv"
+    register()
+    with pytest.raises(sdk.Refused, match="no live version"):
+        sdk.score("readmission", patients, out)
+    go_live(intercept=-3)
+    register(intercept=-2)
+    assert sdk.score("readmission", patients, out).version == 2
+    sdk.score("readmission@3", patients, out)
+    assert list(read(out)["warnings"]) == ["readmission@3 is not live"]
+
+
+def test_a_failed_run_leaves_both_files_as_they_were(tmp_path):
+    go_live()
+    source, out = tmp_path / "in.csv", tmp_path / "out.csv"
+    source.write_text(HEADER + "1,roof,yes,1.1,71")
+    out.write_text("earlier")
+    for target in (out, source):
+        with pytest.raises(sdk.BadInput):
+            sdk.score("readmission", source, target)
+    assert (out.read_text(), source.read_text()) == ("earlier", HEADER + "1,roof,yes,1.1,71")
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    home = tmp_path_factory.mktemp("both") / "home"
+    rules = [
+        Eligibility(column="age", min=50),
+        Eligibility(column="ward", drop=["medical"]),
+        Eligibility(column="service", keep=["a"]),
+    ]
+    go_live(home, simulated=True, eligibility=rules)
+    with serving(home) as running:
+        yield running
+
+
+PATIENTS = st.fixed_dictionaries(
+    {
+        "age": st.integers(-2, 123) | st.none(),
+        "creatinine": st.floats(0, 12).map(lambda value: round(value, 2)) | st.none(),
+        "heart_failure": st.booleans(),
+        "ward": st.sampled_from(["medical", "Surgical", "burns", "roof"]),
+    }
+)
+
+
+@given(st.lists(PATIENTS, max_size=6))
+def test_a_file_gets_the_risks_flags_warnings_and_refusals_that_predict_gives(server, patients):
+    patients = [PATIENT] * 20 + patients
+    out = server.home.parent / "out.parquet"
+    sdk.score("readmission", pd.DataFrame(patients), out, home=server.home)
+    body = {"model": "readmission", "records": [{"inputs": inputs} for inputs in patients]}
+    answers = server.http.post("/predict/batch", json=body).json()["results"]
+    for answer, row in zip(answers, pd.read_parquet(out).itertuples(), strict=True):
+        if "error" in answer:
+            assert pd.isna(row.risk)
+            assert any(
+                fault["field"].removeprefix("inputs.") in row.error for fault in answer["error"]["errors"]
+            )
+        else:
+            assert (row.risk, row.flagged) == pytest.approx((answer["risk"], answer["flagged"]), abs=1e-6)
+            assert all(warning in row.warnings for warning in answer["warnings"])
+            assert len(row.warnings) == len("; ".join(answer["warnings"]))
