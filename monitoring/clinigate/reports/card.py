@@ -139,15 +139,11 @@ def _typical(spec: Input, seen: Distribution | None) -> str:
 def _results(card: ModelCard) -> Table:
     rows = []
     if held_out := card.manifest.held_out:
-        measures = [
-            Measure(estimate=held_out.auc, ci=held_out.auc_ci),
-            *(
-                Measure(estimate=value, reason="the manifest has none" if value is None else None)
-                for value in (held_out.oe, held_out.calibration_slope)
-            ),
-        ]
+        figures = _figures(held_out.n, held_out.events, [Measure(estimate=held_out.auc, ci=held_out.auc_ci)])
+        for value in (held_out.oe, held_out.calibration_slope):
+            figures.append(Cell("not recorded", absent=True) if value is None else Cell(f"{value:.3f}"))
         label = Cell("Held-out patients", "before recalibration" if card.manifest.recalibration else "")
-        rows.append(Row([label, *_figures(held_out.n, held_out.events, measures), Cell("")], "Development"))
+        rows.append(Row([label, *figures, Cell("")], "Development"))
     for test in card.validations:
         label = Cell(formats.name(test.cohort), f"tested {formats.day(test.at)}")
         verdict = Cell(test.verdict.capitalize(), "in force" * test.pinned, status=test.verdict)

@@ -1,12 +1,13 @@
 """A validation's four charts, each with the chosen threshold marked."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 from clinigate.reports import formats
 from clinigate.reports.axes import Axis
 from clinigate.reports.plots import Figure, Plot, Point
 from clinigate.validation.measures import Measure
-from clinigate.validation.result import Validation
+from clinigate.validation.result import Bin, Validation
 
 ALL = (0, 0.2, 0.4, 0.6, 0.8, 1)
 
@@ -60,8 +61,8 @@ def _decision(result: Validation) -> Plot:
     scale = Axis.covering(0, best)
     y = Axis(-scale.high / 8, scale.high, scale.ticks, "Net benefit per 100 patients")
     plot = Plot(x, y, "Net benefit at each threshold, beside that of treating everyone and no one.")
-    plot.line([(0, 0), (x.high, 0)], "baseline", "Treat no one")
-    plot.line([(at.threshold, 100 * at.treat_all) for at in curve], "reference", "Treat everyone")
+    plot.line([(0, 0), (x.high, 0)], "baseline", "Treat none")
+    plot.line([(at.threshold, 100 * at.treat_all) for at in curve], "reference", "Treat all")
     if result.comparison and other:
         plot.line([(at.threshold, 100 * at.model) for at in other], "other", result.comparison.title)
     plot.line([(at.threshold, 100 * at.model) for at in curve], "main", "This model")
@@ -70,13 +71,11 @@ def _decision(result: Validation) -> Plot:
 
 def _distribution(result: Validation) -> Plot:
     bins, risks = result.charts.distribution, result.scale == "probability"
-    reach = [
-        bins[0].low,
-        bins[-1].high,
-        *[0] * risks,
-        *(at.threshold for at in result.overall.thresholds[:1]),
-    ]
-    x = Axis.covering(*reach, title="Predicted risk" if risks else "Score", percent=risks)
+    low, high = _bulk(bins)
+    chosen = [at.threshold for at in result.overall.thresholds[:1]]
+    x = Axis.covering(0 if risks else low, high, *chosen, percent=risks)
+    cut = " (a few lie off the scale)" if bins[0].low < x.low or bins[-1].high > x.high else ""
+    x = replace(x, title=("Predicted risk" if risks else "Score") + cut)
     # Bins differ in width, so a bar's area is its share of the group. A constant score has no width at all.
     sliver = (x.high - x.low) / 100
     spans = [(at.low, at.high) if at.high > at.low else (at.low - sliver, at.low + sliver) for at in bins]
@@ -93,6 +92,17 @@ def _distribution(result: Validation) -> Plot:
     plot.bars([(*span, -height) for span, height in zip(spans, below, strict=True)], "hollow", "Without")
     plot.line([(x.low, 0), (x.high, 0)], "baseline")
     return _with_threshold(plot, result)
+
+
+def _bulk(bins: Sequence[Bin]) -> Point:
+    """The range of the scores, less any long, thin tail that would squash the rest."""
+    total, width = sum(at.events + at.non_events for at in bins), bins[-1].high - bins[0].low
+
+    def tail(end: Bin) -> bool:
+        return end.high - end.low > width / 4 and end.events + end.non_events < total / 50
+
+    first, last = bins[0], bins[-1]
+    return first.high if tail(first) else first.low, last.low if tail(last) else last.high
 
 
 def _with_threshold(plot: Plot, result: Validation) -> Plot:

@@ -15,7 +15,7 @@ def number(value: float, style: str = ",.8g") -> str:
 
 
 def score(value: float, scale: str) -> str:
-    """A score or threshold in full, since a rounded threshold would flag other patients."""
+    """To eight figures, since a rounded threshold would flag other patients."""
     return number(value) if scale == "points" else f"{number(100 * value)}%"
 
 

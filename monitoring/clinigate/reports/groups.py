@@ -54,8 +54,10 @@ def forest(result: Validation, shown: Sequence[Level]) -> Table:
     panels = _panels(result, groups, result.limits.subgroup_auc)
     rows = [_everyone(result, _panels(result, groups, result.limits.auc), Cell(""))]
     for column, level, group in shown:
-        note = "" if group.status == "no concern" else formats.sentence(group.reason)
-        finding = Cell(group.status.capitalize(), note=note, status=group.status)
+        finding = Cell(group.status.capitalize())
+        # No tick for the rest: finding no fault is not the same as showing that there is none.
+        if group.status != "no concern":
+            finding = replace(finding, note=formats.sentence(group.reason), status=group.status)
         rows.append(Row([*_cells(level, group, panels), finding], formats.name(column)))
     columns = [*_columns("Subgroup", result, panels), Column("Finding", prose=True)]
     return Table("forest", "Performance in each subgroup", columns, rows)

@@ -96,7 +96,7 @@ def thresholds(result: Validation) -> list[Table]:
     unmet = [
         Row(
             [
-                Cell("None", target.label),
+                Cell("Out of reach", target.label),
                 Cell(formats.sentence(target.reason or "no threshold meets it"), absent=True),
             ]
         )
@@ -144,8 +144,8 @@ def drift(result: Validation) -> Table:
                 )
                 if change.distance is None
                 else Cell(f"{change.distance:.2f}", status="differs" * change.large),
-                Cell(formats.name(change.reference)),
-                Cell(formats.name(change.local)),
+                _described(change.reference),
+                _described(change.local),
                 Cell(f"{change.missing_reference:.1%}"),
                 count_cell(None) if change.missing_local is None else Cell(f"{change.missing_local:.1%}"),
             ]
@@ -161,6 +161,11 @@ def drift(result: Validation) -> Table:
         Column("Missing", "here"),
     ]
     return Table("distances", "The most changed first", columns, rows)
+
+
+def _described(summary: str) -> Cell:
+    median, _, quartiles = summary.partition(" (middle half ")
+    return Cell(formats.name(median), quartiles and f"middle half {quartiles.removesuffix(')')}")
 
 
 def comparison(result: Validation, compared: Comparison) -> Table:

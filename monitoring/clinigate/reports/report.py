@@ -2,7 +2,7 @@
 
 from clinigate.reports import charts, formats, groups, overall
 from clinigate.reports.pages import render
-from clinigate.validation.result import Validation
+from clinigate.validation.result import Crowd, Validation
 
 
 def render_report(result: Validation) -> str:
@@ -12,7 +12,8 @@ def render_report(result: Validation) -> str:
         result=result,
         dates=formats.days(result.cohort.first_date, result.cohort.last_date),
         threshold=None if result.threshold is None else formats.score(result.threshold, result.scale),
-        crowd=_crowd(result),
+        heading=_heading(result),
+        crowd=result.crowd and _crowd(result.crowd),
         flow=overall.flow(result),
         figures=charts.figures(result),
         measures=overall.measures(result),
@@ -30,17 +31,18 @@ def render_report(result: Validation) -> str:
     )
 
 
-def _crowd(result: Validation) -> list[tuple[str, str, int]]:
-    """A hundred patients, by what the chosen threshold does for them."""
-    for at in result.overall.thresholds[:1]:
-        if at.tp is not None and at.fp is not None and at.fn is not None:
-            flagged, caught, missed = (
-                round(100 * n / result.overall.n) for n in (at.tp + at.fp, at.tp, at.fn)
-            )
-            return [
-                ("caught", "flagged, and have the event", caught),
-                ("alarmed", "flagged, and do not", flagged - caught),
-                ("missed", "not flagged, and have the event", missed),
-                ("spared", "not flagged, and do not", 100 - flagged - missed),
-            ]
-    return []
+def _heading(result: Validation) -> str:
+    title = formats.name(result.model.title)
+    return title if result.model.name or result.plan.title else f"Scores in the column “{title}”"
+
+
+def _crowd(crowd: Crowd) -> list[tuple[str, str, int]]:
+    """Each kind of patient's style, description and number."""
+    # Two shares that both round up can leave less than nobody.
+    spared = max(crowd.out_of - crowd.flagged - crowd.missed, 0)
+    return [
+        ("caught", "flagged, and have the outcome", crowd.caught),
+        ("alarmed", "flagged, and do not", crowd.flagged - crowd.caught),
+        ("missed", "not flagged, and have the outcome", crowd.missed),
+        ("spared", "not flagged, and do not", spared),
+    ]

@@ -11,7 +11,9 @@ from clinigate.reports.formats import number, sentence
 from clinigate.reports.plots import Strip
 from clinigate.validation.measures import Measure
 
-HIDDEN = "Hidden, so that no small count of patients can be read or worked out."
+HIDDEN = (
+    "Hidden to protect a few patients: in this group, or in another whose count could then be worked out."
+)
 
 
 @dataclass(frozen=True)
