@@ -75,7 +75,7 @@ class Cells:
 
         def meaning(label: str) -> float:
             found = meanings.get(fold(label), meanings.get(label_key(label)))
-            return found if found is not None else np.nan if fold(label) in MISSING else np.inf
+            return found if found is not None else np.nan if label_key(label) in MISSING else np.inf
 
         values = self.each(meaning)
         unknown = np.isinf(values)

@@ -66,11 +66,22 @@ def _order(cells: Cells, days: Arrow, rows: NDArray[np.int32], stated: str | Non
     if against := [other for other in proved if other != order]:
         problem = f'does not fit the date order "{order}"' + ("" if stated else " that other rows have")
         raise cells.error(f"{problem}. Write every date as 2025-01-31.", (readings == against[0])[rows])
+    if proved and "any" not in readings and _half_converted(days):
+        raise cells.error(
+            "is text, but the dates up to the 12th of each month are not. A spreadsheet has probably swapped "
+            "their day and month. Export the file again, without opening it in one.",
+            (readings == order)[rows],
+        )
     if not order and (readings == "any").any():
         raise cells.error(
             f"could have its day or its month first. Say which, {CHOOSE_ORDER}", (readings == "any")[rows]
         )
     return order
+
+
+def _half_converted(days: Arrow) -> bool:
+    iso = [parts for day in pc.unique(days).to_pylist() if (parts := _YEAR_FIRST.fullmatch(day)) and parts[3]]
+    return len(iso) >= 5 and all(int(parts[3]) <= 12 for parts in iso)
 
 
 def _day(text: str, order: str) -> date | None:

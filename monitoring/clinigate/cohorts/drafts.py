@@ -85,7 +85,7 @@ class _Draft:
 
     def lines(self) -> Iterator[str]:
         yield f"# A validation plan, drafted from {_toml(self.source.name)}."
-        yield "# Check each line, and agree the plan before anyone sees a result. Lines after # are not applied."
+        yield "# Check each line, and agree the plan before anyone sees a result. Text after # is ignored."
         yield '\n# site = "Our hospital"'
         if not self.model:
             yield '# title = "The model\'s name"'

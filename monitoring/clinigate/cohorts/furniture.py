@@ -1,20 +1,22 @@
 """Rows that are part of a report's layout, and not patients: totals, footers and repeated headers."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
-from clinigate.cohorts.arrays import Arrow, lengths, matches, string, to_arrow, to_numpy
+from clinigate.cohorts.arrays import Arrow, lengths, matches, string, to_arrow, to_numpy, without
 from clinigate.cohorts.marks import BLANKS, is_numeral
 from clinigate.contracts.spelling import fold
 
 BLANK, TOTALS, FOOTER, HEADER = "a blank row", "a totals row", "a note or footer", "a repeated header"
 _SUMS = r"(.*\s|sub-?)?totals?( \(.*\)| for .*| patients| rows)?|sum|summe|gesamt|totale|totaal"
 _LABEL = rf"^\s*({_SUMS}|average|mean|overall|all)\s*:?\s*$"
-_COMMENT = re.compile(r"\s*(#\s|```|-{3})")
+_COMMENT = re.compile(r"\s*(#\s|```|-{3}|\x1a)")
 LAST_ROWS = 3
+FEWEST_SUMMED = 10
 
 
 def is_remark(cell: str) -> bool:
@@ -44,7 +46,7 @@ def find_furniture(columns: Sequence[Arrow], header: Sequence[str]) -> dict[int,
     rows = {at: [cell or "" for cell in row] for at, row in zip(places.tolist(), cells, strict=True)}
 
     found = dict.fromkeys(np.flatnonzero(count == 0).tolist(), BLANK)
-    last_patient = np.flatnonzero(count > 1).max(initial=-1)
+    last_patient = int(np.flatnonzero(count > 1).max(initial=-1))
     labels = {}
     for at, row in rows.items():
         texts = [cell for cell in row if cell.strip()]
@@ -56,6 +58,12 @@ def find_furniture(columns: Sequence[Arrow], header: Sequence[str]) -> dict[int,
             labels[at] = label
         elif len(texts) == 1 < len(row) and (is_remark if at > last_patient else _COMMENT.match)(texts[0]):
             found[at] = FOOTER
+    if (
+        last_patient in rows
+        and last_patient not in found | labels
+        and _sums(columns, filled, last_patient, found)
+    ):
+        found[last_patient] = TOTALS
     return found | dict.fromkeys(_totals(columns, filled, rows, labels, list(found)), TOTALS)
 
 
@@ -80,3 +88,22 @@ def _totals(
             and to_numpy(pc.equal(columns[label], string(rows[at][label]))).sum() == 1
         )
     ]
+
+
+def _sums(columns: Sequence[Arrow], filled: Arrow, last: int, others: Collection[int]) -> bool:
+    """Whether the last row, unlabelled, has a gap where no other does, and the sum of a column above it."""
+    above = np.setdiff1d(np.arange(last), list(others), assume_unique=True)
+    if filled[:, last].all() or len(above) < FEWEST_SUMMED:
+        return False
+    if not (filled[:, above].all(axis=1) & ~filled[:, last]).any():
+        return False
+    for column, has in zip(columns, filled, strict=True):
+        try:
+            numbers = to_numpy(pc.replace_substring(without(column, ~has), ",", ".").cast(pa.float64()))
+        except pa.ArrowInvalid:
+            continue
+        if np.count_nonzero(numbers[above] > 0) >= FEWEST_SUMMED and np.isclose(
+            numbers[above].sum(), numbers[last]
+        ):
+            return bool(numbers[above].min() >= 0)
+    return False

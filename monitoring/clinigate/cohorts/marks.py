@@ -1,6 +1,7 @@
 """The words that files use for missing, yes and no."""
 
 import re
+import unicodedata
 
 from clinigate.contracts.spelling import fold
 
@@ -12,6 +13,7 @@ BLANKS = frozenset(
 # These say something about a patient, so a subgroup keeps them as levels. They are never a value.
 UNKNOWNS = frozenset(
     {"none", "unknown", "unk", "not known", "not recorded", "not available", "not done", "pending"}
+    | {"not assessed", "not stated", "no data", "indeterminate", "tbd", "censored"}
     | {"lost to follow-up", "lost to follow up", "ltfu"}
 )
 MISSING = BLANKS | UNKNOWNS
@@ -21,8 +23,9 @@ TRUTHS = dict.fromkeys(("1", "true", "t", "yes", "y"), 1.0) | dict.fromkeys(
 
 
 def label_key(label: str) -> str:
-    """A label whatever its case and spacing, and whether or not a spreadsheet made 1 into 1.0."""
-    number = re.fullmatch(r"(-?\d+)[.,]0+", key := fold(label))
+    """A label whatever its case, spacing or closing full stop, and even if a spreadsheet made 1 into 1.0."""
+    key = re.sub(r"(?<=[a-z]{2})\.$", "", fold(unicodedata.normalize("NFKC", label)))
+    number = re.fullmatch(r"(-?\d+)[.,]0+", key)
     return number[1] if number else key
 
 

@@ -49,7 +49,7 @@ def read_numbers(cells: Cells, decimal: Callable[[], str | None]) -> Numbers:
     rows, texts = cells.distinct
     numbers, units, point, comma = _split(texts)
     if (either := point & comma & matches(numbers, "[.,]")).any():
-        mark = decimal()
+        mark = decimal() if cells.array.type == pa.string() else "."
         if mark is None:
             raise cells.error(
                 "could have a decimal mark or a thousands separator. Say which mark is the decimal one, with "

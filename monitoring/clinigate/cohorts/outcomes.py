@@ -1,5 +1,6 @@
 """Outcomes and scores."""
 
+import re
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +15,7 @@ from clinigate.cohorts.numbers import from_percent
 from clinigate.contracts.plan import Scale
 
 MOST_OUTCOME_LABELS = 20
+_CODE_FOR_UNKNOWN = re.compile(r"-\d+|9+")
 
 
 class Outcomes(NamedTuple):
@@ -59,10 +61,11 @@ def read_outcomes(cells: Cells, positive: str | None, min_cell: int, presumed: b
         rest = {key for key in rest if key in TRUTHS or is_numeral(key)}
     elif event == "+" and "-" in keys:
         rest.add("-")
-    if not rest and "none" in keys and event != "none":
+    unclear = sorted(filter(_CODE_FOR_UNKNOWN.fullmatch, rest)) if len(rest) > 1 else []
+    if unclear := unclear or ["None"] * (not rest and "none" in keys and event != "none"):
         raise cells.error(
-            f"'None' could mean no event or no outcome. Say which in a plan: [columns.{cells.name}] "
-            'codes = { None = "no" }, or codes = { None = "" }'
+            f"'{unclear[0]}' could mean no event or no outcome. Say which in a plan: [columns.{cells.name}] "
+            f'codes = {{ {unclear[0]} = "no" }}, or codes = {{ {unclear[0]} = "" }}'
         )
     values, unreadable = cells.lookup(dict.fromkeys(events, 1.0) | dict.fromkeys(rest, 0.0))
     notes = []

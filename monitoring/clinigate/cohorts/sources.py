@@ -132,7 +132,9 @@ class TextFile(File):
             raw = next((part for part in iter(partial(file.read, 1 << 16), b"") if not part.isascii()), b"")
             while not raw[-1:].isascii() and len(raw) < LONGEST_LINE and (more := file.read(2)):
                 raw += more
-        match = from_bytes(raw, cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
+        # The library's ranking is for prose: among figures, it takes UTF-8's symbols for Windows letters.
+        matches = from_bytes(raw, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=np.inf)
+        match = max(matches, key=lambda match: match.multi_byte_usage, default=None)
         if match is None:
             raise self._not_text()
         return "utf_8_sig" if match.encoding == "utf_8" else match.encoding

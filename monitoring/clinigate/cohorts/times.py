@@ -59,11 +59,13 @@ def read_times(cells: Cells, plan: Plan) -> Reading:
         utc = None if utc is None else np.where(odd, NOT_A_TIME, utc)
         if placeholder.any():
             notes.append(f"In {cells.name}, placeholders such as 1900-01-01 were read as no date.")
-    if mostly(unreadable, ~np.isnat(local)):
+    if mostly(unreadable, ~np.isnat(local)) or (unreadable.any() and np.isnat(local).all()):
         raise cells.error("is not a date. Write dates as 2025-01-31 or 2025-01-31 14:30.", unreadable)
     naive = ~np.isnat(local) & (True if utc is None else np.isnat(utc))
     if plan.time_zone:
-        assumed = _moments(pc.assume_timezone(_stamps(local), plan.time_zone, "earliest", "latest"))
+        assumed = _moments(
+            pc.assume_timezone(_stamps(local), plan.time_zone, ambiguous="earliest", nonexistent="latest")
+        )
         utc = assumed if utc is None else np.where(naive, assumed, utc)
         local = _moments(pc.local_timestamp(_stamps(utc, plan.time_zone)))
     elif utc is not None and naive.any():

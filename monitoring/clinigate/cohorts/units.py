@@ -54,16 +54,18 @@ def doubt_unit(
     median, unit = np.median(values), stated or spec.unit or ""
     finding = f"its median of {np.median(written):.4g} {unit}".rstrip()
 
+    confirm = f' If not, confirm it in a plan: unit = "{unit}".'
     if (impossible := possible.mean() < 0.5) or not _within(median, seen):
         other = _better_unit(spec, unit, written, usual)
         if other and (impossible or not stated):
-            keep = "" if impossible else f' If not, confirm it in a plan: unit = "{unit}".'
+            keep = "" if impossible else confirm
             return Doubt(f"{finding} looks like {other}. {_remedy(spec, other)}{keep}", other, plain=True)
         guess = f"It looks like {other}" if other else "Check its unit"
         return Doubt(f"{finding} is outside what the model has seen. {guess}.", other)
     if trained and not stated and not _within(median, usual):
         if other := _better_unit(spec, unit, written, _central(trained, 0.25)):
-            return Doubt(f"{finding} is unusual, and may be in {other}. {_remedy(spec, other)}", other)
+            text = f"{finding} is unusual, and may be in {other}. {_remedy(spec, other)}{confirm}"
+            return Doubt(text, other, plain=not _within(median, _central(trained, 0.05)))
     elif np.count_nonzero(~possible) > 1 and (other := _better_unit(spec, unit, written[~possible], usual)):
         return Doubt(f"the impossible values look like {other}. Put the whole column in one unit.")
     return None
