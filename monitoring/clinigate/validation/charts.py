@@ -50,8 +50,9 @@ def decision(sample: stats.Sample, chosen: float | None, min_cell: int) -> list[
     )
     grid = np.unique([_short(at) for at in np.linspace(0, min(reach, 0.99), CURVE_POINTS + 1)[1:]])
     spared = np.concatenate([[0], sample.scores.searchsorted(grid), [sample.n]])
-    curve = stats.decision_curve(sample, grid[np.array(_steps(spared, min_cell)[1:-1], dtype=np.intp) - 1])
-    if curve is None or len(curve.threshold) < 2:
+    kept = np.array(_steps(spared, min_cell)[1:-1], dtype=np.intp)
+    curve = stats.decision_curve(sample, grid[kept - 1])
+    if curve is None or len(kept) < 2 or sample.n < 2 * min_cell:
         return []
     return [
         DecisionPoint(threshold=threshold, model=_short(model), treat_all=_short(treat_all))
@@ -91,6 +92,8 @@ def _distribution(sample: stats.Sample, min_cell: int) -> list[Bin]:
         return []
     counted = stats.histogram(sample, edges)
     totals = np.cumsum([(0, 0), *zip(counted.events, counted.non_events, strict=True)], axis=0)
+    if small(totals[-1], min_cell).any():
+        return []
     kept = _steps(totals, min_cell)
     return [
         Bin(low=edges[start], high=edges[end], events=events, non_events=non_events)

@@ -13,11 +13,10 @@ from clinigate.contracts.distribution import Distribution
 from clinigate.contracts.spelling import fold
 from clinigate.validation.measures import Subgroup
 from clinigate.validation.result import Drift
-from clinigate.validation.small_cells import hide_levels
+from clinigate.validation.small_cells import Counts, Mask, small
 
 LARGE = 0.10
 KS_AT_ONE_PERCENT = 1.63
-POOLED = "(rare or hidden levels)"
 
 
 class Column(NamedTuple):
@@ -90,22 +89,33 @@ def _quartiles(distribution: Distribution, unit: str | None) -> str:
 def _compare_levels(
     local: Distribution, reference: Distribution, hidden: set[str], min_cell: int
 ) -> tuple[float | None, str, str]:
-    """The distance, and the share of the level that moved most. Levels that must be hidden count as one."""
+    """The distance, and the share of the level that moved most."""
     if not local.shares or not reference.shares:
-        return None, *("recorded" if side.shares else "all missing" for side in (reference, local))  # type: ignore[return-value]
+        before, now = ("recorded" if side.shares else "all missing" for side in (reference, local))
+        return None, before, now
     levels = list({**local.shares, **reference.shares})
-    counts = np.array([round(local.shares.get(level, 0) * local.n) for level in levels])
-    seeds = np.array([fold(level) in hidden for level in levels])
-    pooled = hide_levels(counts[:, None], counts[:, None], seeds, counts, min_cell)
-    ours: dict[str, float] = {}
-    theirs: dict[str, float] = {}
-    for level, pool in zip(levels, pooled, strict=True):
-        label = POOLED if pool else level
-        ours[label] = ours.get(label, 0) + local.shares.get(level, 0)
-        theirs[label] = theirs.get(label, 0) + reference.shares.get(level, 0)
-    moved = max(ours, key=lambda level: (round(abs(ours[level] - theirs[level]), 9), level == "true"))
-    return (
-        stats.category_distance(ours, theirs),
-        f"{moved}: {theirs[moved]:.0%}",
-        f"{moved}: {ours[moved]:.0%}",
-    )
+    counts = np.array([*(round(local.shares.get(level, 0) * local.n) for level in levels), local.missing])
+    expected = np.array([*(reference.shares.get(level, 0) * local.n for level in levels), 0])
+    covered = np.array([fold(level) in hidden for level in (*levels, MISSING_LEVEL)])
+    blurred = _blurred(counts, expected, covered, min_cell)[:-1]
+    ours = dict(zip(levels, (blurred / blurred.sum()).tolist(), strict=True))
+    theirs = dict.fromkeys(levels, 0.0) | reference.shares
+    moved = max(levels, key=lambda level: (round(abs(ours[level] - theirs[level]), 9), level == "true"))
+    few = (covered | small(counts, min_cell))[levels.index(moved)]
+    now = "hidden" if fold(moved) in hidden else f"under {min_cell} rows" if few else f"{ours[moved]:.0%}"
+    return stats.category_distance(ours, theirs), f"{moved}: {theirs[moved]:.0%}", f"{moved}: {now}"
+
+
+def _blurred(
+    counts: Counts, expected: NDArray[np.float64], covered: Mask, min_cell: int
+) -> NDArray[np.float64]:
+    """Each small count becomes the small count nearest to the reference's, which tells nothing.
+
+    The levels that cover for it in the subgroup table, or else all the others, take up the difference.
+    """
+    few = small(counts, min_cell)
+    blurred = np.where(few, expected.clip(1, min_cell - 1), counts)
+    others = ~few & (covered if covered.any() else True)
+    if counts[others].any():
+        blurred[others] *= max(1 + (counts - blurred).sum() / counts[others].sum(), 0)
+    return blurred

@@ -20,6 +20,7 @@ DECIMALS = 3  # in full, an AUC is a fraction whose denominator gives the counts
 class Hidden:
     """For each level, what is hidden. Each includes the one before."""
 
+    few_patients: Mask
     size: Mask
     outcomes: Mask
     thresholds: Sequence[Mask]
@@ -37,7 +38,7 @@ def choose(rows: Sequence[Performance], patients: Sequence[int], min_cell: int) 
     size = hide_levels(sizes[:, None], room[:, :2].sum(axis=1, keepdims=True), few, sizes, min_cell)
     outcomes = hide_levels(counts[:, :2], room[:, :2], size, sizes, min_cell)
     cells = [counts[:, first : first + 4] for first in range(2, counts.shape[1], 4)]
-    return Hidden(size, outcomes, [hide_levels(four, four, outcomes, sizes, min_cell) for four in cells])
+    return Hidden(few, size, outcomes, [hide_levels(four, four, outcomes, sizes, min_cell) for four in cells])
 
 
 def choose_in_intersection(
@@ -56,10 +57,9 @@ def choose_in_intersection(
         return table
 
     counts, room = map(grid, _counts(rows))
-    hidden = hide_cells(counts, room, grid(small(np.array(patients), min_cell)), across, down, min_cell)[
-        places
-    ]
-    return Hidden(hidden, hidden, [hidden] * len(rows[0].thresholds))
+    few = small(np.array(patients), min_cell)
+    hidden = hide_cells(counts, room, grid(few), across, down, min_cell)[places]
+    return Hidden(few, hidden, hidden, [hidden] * len(rows[0].thresholds))
 
 
 def _counts(rows: Sequence[Performance]) -> tuple[Counts, Counts]:
@@ -123,7 +123,8 @@ def _hide_row(row: Row, hidden: Hidden, place: int, min_cell: int) -> Row:
     if hidden.outcomes[place]:
         n, events = row.n or 0, row.events or 0
         # A level that is hidden only to cover another keeps the measures that are no ratio of counts.
-        blur = _rounded if assessable(n, events) and min(events, n - events) >= min_cell else lambda _: HIDDEN
+        large = assessable(n, events) and min(events, n - events) >= min_cell
+        blur = _rounded if large and not hidden.few_patients[place] else lambda _: HIDDEN
         gaps = list(Gaps.model_fields)
         changes |= dict.fromkeys(["event_rate", "oe", "brier"], HIDDEN) | {
             "n": None if hidden.size[place] else n,

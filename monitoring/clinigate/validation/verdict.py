@@ -66,7 +66,7 @@ def _within_limits(name: str, measure: Measure, allowed: Interval, enough: bool)
         reason = f"{found}, wholly {side} the limit of {_limit(limit)}: {meaning(name, side == 'above')}."
         status = "failed"
     elif outside(measure.ci, allowed):
-        reason = f"{found}, {'below' if name == 'auc' else 'outside'} {limits}, but on too few patients to be sure."
+        reason = f"{found}, {'below' if name == 'auc' else 'outside'} {limits}, on too few patients."
     elif measure.ci[1] - measure.ci[0] < 1e-12:
         reason = f"{found}. An interval of zero width shows nothing."
     elif low <= measure.ci[0] and measure.ci[1] <= high:

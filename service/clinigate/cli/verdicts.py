@@ -87,8 +87,7 @@ def _subgroups(result: "Validation") -> None:
                 [
                     name,
                     f"{row.n:,}" if row.n else "hidden",
-                    row.auc.text(),
-                    *[row.oe.text()] * risks,
+                    *(measure.text().replace(" to ", "-") for measure in [row.auc, *[row.oe] * risks]),
                     row.status,
                 ]
                 for name, row in list(shown.items())[:MOST_ROWS]

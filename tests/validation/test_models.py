@@ -1,0 +1,175 @@
+"""Validating a registered version, and what that means for its going live."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from clinigate import sdk
+from clinigate.contracts.plan import Plan
+from clinigate.sdk.site import open_registry
+from clinigate.validation.result import Validation
+
+pytestmark = pytest.mark.usefixtures("development")
+
+
+def validate(table, **options):
+    return sdk.validate(table, **{"model": "readmission"} | options)
+
+
+def unmet(result):
+    return [criterion.name for criterion in result.criteria if criterion.status != "met"]
+
+
+def register_copy(**changes):
+    registry = open_registry()
+    model = registry.load(registry.find("readmission@1"))
+    return str(registry.register(model.manifest.model_copy(update=changes), model.graph))
+
+
+def risks(table, tmp_path):
+    sdk.score("readmission@1", table, out=tmp_path / "scored.parquet")
+    return pd.read_parquet(tmp_path / "scored.parquet").risk.to_numpy()
+
+
+def test_a_pass_is_stored_and_opens_the_gate(similar, tmp_path):
+    assert validate(similar).threshold == 0.2
+    rules = [{"column": "age", "min": 40}, {"column": "patient_id", "drop": [similar.patient_id[0]]}]
+    result = validate(similar, thresholds=["15%", 0.3], plan=Plan(eligibility=rules))
+    assert (result.verdict, result.caveats, result.simulated, result.model.times_tested) == (
+        "pass",
+        [],
+        True,
+        2,
+    )
+    eligible = (similar.age >= 40) & (similar.patient_id != similar.patient_id[0])
+    assert result.overall.mean_risk.estimate == pytest.approx(
+        risks(similar, tmp_path)[eligible].mean(), abs=1e-9
+    )
+
+    registry = open_registry()
+    stored = registry.validations(registry.find("readmission"))[-1]
+    assert (stored.threshold, stored.eligibility) == (0.15, [{"column": "age", "min": 40}])
+    assert Validation.model_validate(registry.validation_result(stored)) == result
+    with registry.store.connect() as connection:
+        mean = connection.exec_driver_sql("SELECT reference ->> '$.inputs.age.mean' FROM validations").all()[
+            -1
+        ][0]
+    assert mean == pytest.approx(similar.age[eligible].mean())
+    sdk.promote("readmission@1", "live")
+
+
+def test_a_name_alone_means_the_newest_version(similar):
+    register_copy()
+    assert validate(similar[:500]).model.title == "readmission@2"
+    assert validate(similar[:500], model="readmission@1").model.times_tested == 1
+
+
+def test_the_development_patients_are_refused(cli, development):
+    assert "fitted on" in cli("validate", development, "--model", "readmission", status=3).stderr
+    with pytest.raises(sdk.Refused, match="every eligible patient"):
+        validate(pd.read_csv(development)[::2])
+    assert open_registry().validations(open_registry().find("readmission")) == []
+
+
+def test_fitted_patients_are_left_out_and_counted(development, similar):
+    result = validate(pd.concat([similar, pd.read_csv(development)[:3000]]).astype({"discharge_date": str}))
+    assert (result.verdict, result.overall.n) == ("pass", len(similar))
+    assert result.excluded == {"the model was fitted on this patient": 3000}
+
+
+def test_without_ids_a_version_fitted_here_cannot_pass(similar, tmp_path):
+    anonymous = similar.drop(columns="patient_id")
+    assert unmet(validate(anonymous)) == ["independence"]
+    assert unmet(validate(similar.assign(patient_id=similar.patient_id.mask(similar.index == 5)))) == [
+        "independence"
+    ]
+    sdk.export_model("readmission@1", tmp_path / "bundle.zip")
+    sdk.import_model(tmp_path / "bundle.zip", home=tmp_path / "elsewhere")
+    assert validate(anonymous, home=tmp_path / "elsewhere").verdict == "pass"
+
+
+def test_refused_inputs_count_toward_the_five_percent(similar):
+    result = validate(similar.assign(age=similar.age.mask(similar.index < 480, -999)))
+    assert (unmet(result), result.cohort.unusable) == (["completeness"], 480)
+
+
+@pytest.mark.parametrize(
+    ("plan", "caveat"),
+    [
+        ({"limits": {"oe": [0.5, 1.25]}}, "O:E limits"),
+        ({"limits": {"slope": [0.8, 1.5]}}, "slope limits"),
+        ({"limits": {"auc": 0.55}}, "AUC limit"),
+        ({"limits": {"subgroup_auc": 0.55}}, "subgroup AUC limit"),
+        ({"development_auc": 0.6}, "AUC limit"),
+        ({"subgroups": ["age"]}, "sex was not checked"),
+        ({"bands": {"age": [65]}}, "age was checked without all of its bands"),
+    ],
+)
+def test_an_easier_pass_needs_an_override(similar, plan, caveat):
+    result = validate(similar, plan=Plan(**plan))
+    assert result.verdict == "pass"
+    assert caveat in "".join(result.caveats)
+    with pytest.raises(sdk.Refused, match=caveat):
+        sdk.promote("readmission@1", "live")
+
+
+def test_a_stricter_plan_needs_none(similar):
+    plan = Plan(limits={"oe": [0.85, 1.2]}, bands={"age": [50, 65, 80]}, intersections=[("sex", "age")])
+    result = validate(similar.assign(ward="A"), plan=plan, subgroups=["ward"])
+    assert (result.caveats, list(result.subgroups)) == ([], ["sex", "age", "ward", "sex by age"])
+
+
+def test_a_subgroup_that_the_file_lacks(similar):
+    assert "sex was not checked" in validate(similar.drop(columns="sex")).caveats[0]
+    assert "sex was blank" in validate(similar.assign(sex=None)).caveats[0]
+    with pytest.raises(sdk.BadInput, match="no column 'wrad'"):
+        validate(similar, subgroups=["wrad"])
+
+
+@pytest.mark.parametrize("counts", ["first", "last", "highest"])
+def test_one_row_an_encounter_counts(similar, tmp_path, counts):
+    first = similar[:1000].assign(discharge_date="2025-01-01 08:00")
+    shifts = np.random.default_rng(0).choice([-1, 1], 1000)
+    later = first.assign(
+        discharge_date="2025-01-01 20:00", length_of_stay=9, age=(first.age + shifts).clip(18, 100)
+    )
+    both = risks(first, tmp_path), risks(later, tmp_path)
+    expected = {"first": both[0], "last": both[1], "highest": np.maximum(*both)}[counts]
+    threshold = np.median(expected)
+    result = validate(pd.concat([later, first]), model=register_copy(counts=counts), thresholds=[threshold])
+    chosen = result.overall.thresholds[0]
+    assert (result.overall.n, result.cohort.eligible, result.cohort.unusable) == (1000, 2000, 0)
+    assert chosen.tp == ((expected >= threshold) & (first.readmitted == 1)).sum()
+    assert result.overall.mean_risk.estimate == (
+        None if counts == "highest" else pytest.approx(expected.mean())
+    )
+
+
+def test_drift_from_the_training_population(similar):
+    drift = validate(similar.assign(age=(similar.age - 15).clip(18), haemoglobin=None)).drift
+    assert [column.column for column in drift if column.large] == ["haemoglobin", "age", "predicted risk"]
+    assert (drift[0].distance, drift[0].missing_local) == (None, 1)
+
+
+def test_another_model_can_be_the_comparison(similar, tmp_path):
+    table = similar[:2000].assign(vendor=risks(similar[:2000], tmp_path))
+    register_copy()
+    for options in ({"model": "readmission@2"}, {"score": "vendor", "outcome": "readmitted"}):
+        compared = sdk.validate(table, compare="readmission@1", **options).comparison
+        assert (compared.title, compared.other.n, compared.auc_difference.estimate) == (
+            "readmission@1",
+            2000,
+            0,
+        )
+
+
+def test_inputs_that_are_filled_in_are_no_excuse(similar, tmp_path):
+    rng = np.random.default_rng(0)
+    alike = similar.iloc[[0] * 4000].assign(
+        ward="B", patient_id=[f"n{i}" for i in range(4000)], encounter_id=None
+    )
+    alike = alike.assign(haemoglobin=11.0, creatinine=1.0, prior_admissions=3)
+    for status, ward in (("excused", alike), ("veto", alike.assign(haemoglobin=np.nan))):
+        ward = ward.assign(readmitted=(rng.random(4000) < risks(ward, tmp_path)).astype(int))
+        result = validate(pd.concat([similar.assign(ward="A"), ward]), subgroups=["ward"])
+        assert result.subgroups["ward"]["B"].status == status
