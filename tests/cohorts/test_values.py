@@ -5,10 +5,12 @@ from decimal import Decimal
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
+from pyarrow.parquet import write_table
 
 from clinigate.cohorts import Kind, read_cohort
 from clinigate.contracts.errors import BadInput
@@ -137,6 +139,14 @@ def test_each_blank_id_is_its_own_patient(column):
     later = ids.take(np.array([4, 3, 2]))
     assert sorted(later.codes) == [0, 1, 2]
     assert ids.codes_in(later).tolist() == [later.codes[0], -1, later.codes[2], -1, later.codes[0]]
+
+
+def test_uuids_are_ids(read, tmp_path):
+    write_table(pa.table({"x": pa.array([b"\xab" * 16, None], pa.uuid())}), tmp_path / "a.parquet")
+    assert read(tmp_path / "a.parquet", patient="x").patient.names() == [
+        "abababab-abab-abab-abab-abababababab",
+        "",
+    ]
 
 
 def test_long_ids(column, read):

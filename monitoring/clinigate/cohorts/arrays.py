@@ -52,6 +52,8 @@ def string(text: str) -> Arrow:
 
 def plain(array: Arrow) -> Arrow:
     """Categories as their values, and every kind of text as one."""
+    if isinstance(array.type, pa.UuidType):
+        return strings([str(value or "") for value in array.to_pylist()])
     if pa.types.is_dictionary(array.type):
         array = array.cast(array.type.value_type)
     return array.cast(pa.string()) if array.type in (pa.large_string(), pa.string_view()) else array

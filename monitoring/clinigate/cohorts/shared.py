@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+import pyarrow as pa
 
 from clinigate.cohorts import subgroups
 from clinigate.cohorts.arrays import Floats
@@ -51,13 +52,22 @@ def read_shared(source: Data, reference: Data, plan: Plan) -> dict[str, SharedCo
         )
     here = Layout(opened, plan, [*known, *names], known).load()
     there = Layout(other, plan, names).load()
-    found = {name: _numbers(here, there, name) or _categories(here, there, name) for name in names}
+    found = {name: _compared(here, there, name) for name in names}
     patients = there.exclusions.kept
     return {
         name: SharedColumn(column.labels, column.local, column.reference[patients])
         for name, column in found.items()
         if column
     }
+
+
+def _compared(here: Columns, there: Columns, name: str) -> SharedColumn | None:
+    kinds = [file.cells(name).array.type for file in (here, there)]
+    if any(
+        pa.types.is_nested(kind) or pa.types.is_binary(kind) or pa.types.is_temporal(kind) for kind in kinds
+    ):
+        return None
+    return _numbers(here, there, name) or _categories(here, there, name)
 
 
 def _numbers(here: Columns, there: Columns, name: str) -> SharedColumn | None:
