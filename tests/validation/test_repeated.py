@@ -163,3 +163,10 @@ def test_real_sepsis_scores_from_one_command(cli, shared, tmp_path):
     assert repeated["auc_with_later_scores"]["estimate"] == pytest.approx(0.751269, abs=1e-6)
     assert [overall["thresholds"][0][cell] for cell in ("tp", "fp", "fn", "tn")] == [187, 785, 329, 7970]
     assert repeated["alerting"][0]["median_lead_hours"]["estimate"] == 35
+
+
+def test_an_onset_with_no_time_of_day_is_pointed_out():
+    scores, events = tables()
+    result = run(scores, events.assign(onset=events.onset.dt.date))
+    assert result.repeated.events_without_score == 4
+    assert any("no time of day" in note for note in result.notes)

@@ -123,7 +123,7 @@ def test_a_veto_allows_for_the_number_of_subgroups(validate, patients):
         "B"
     ]
     assert ward.oe.ci[0] > 1.25
-    assert ward.status == "no concern"
+    assert ward.status == "no veto"
 
 
 @pytest.mark.parametrize(

@@ -9,6 +9,7 @@ import numpy as np
 
 from clinigate import stats
 from clinigate.cohorts import Cohort, Data, Kind
+from clinigate.contracts.errors import BadInput
 from clinigate.contracts.manifest import SIMULATED_WARNING
 from clinigate.contracts.plan import Limits
 from clinigate.validation import advice, hiding, verdict
@@ -105,8 +106,9 @@ def _cohort_tested(study: Study) -> CohortTested:
     unit = "encounters" if events else "rows"
     counts = cohort.exclusions.counts()
     flow = [Step(label=f"{unit.capitalize()} read", removed=0, remaining=len(cohort))]
-    for reason, count in counts.items():
-        flow.append(Step(label=reason.text, removed=count, remaining=flow[-1].remaining - count))
+    for label in dict.fromkeys(reason.text for reason in counts):
+        removed = sum(count for reason, count in counts.items() if reason.text == label)
+        flow.append(Step(label=label, removed=removed, remaining=flow[-1].remaining - removed))
     unusable = sum(count for reason, count in counts.items() if reason.kind > Kind.INELIGIBLE)
     times = analysed.time.local[~np.isnat(analysed.time.local)] if analysed.time else np.empty(0)
     first, last = (time.item().date() for time in (times.min(), times.max())) if len(times) else (None, None)
@@ -166,6 +168,8 @@ def _caveats(study: Study, limits: LimitsUsed) -> list[str]:
 
 def _periods(study: Study, sample: stats.Sample) -> dict[str, Any]:
     times, min_cell = study.analysed.time, study.plan.min_cell
+    if times is None and study.plan.period:
+        raise BadInput("Results by period need a column of dates: add --time COL.")
     if times is None or np.isnat(times.local).all():
         return {}
     period, levels = periods_of(times, study.plan.period)

@@ -188,8 +188,23 @@ def _joined(scores: Cohort, events: Cohort, first_score: Indexes, plan: Plan) ->
         encounter=None,
         time=Times(local, local),
         subgroups=groups,
-        notes=tuple(dict.fromkeys(scores.notes + events.notes)),
+        notes=tuple(dict.fromkeys([*scores.notes, *events.notes, *_clock_notes(scores, events)])),
     )
+
+
+def _clock_notes(scores: Cohort, events: Cohort) -> list[str]:
+    """A bare date is read as midnight, which decides whether that day's scores came before onset."""
+    scored, began = (
+        (times.local > times.local.astype("datetime64[D]")).any()
+        for times in (_read(scores.time), _read(events.time))
+    )
+    if began and not scored:
+        return [
+            "Scores have no time of day, so those on the day of onset count. If made after it, they flatter."
+        ]
+    if not began and not np.isnat(_read(events.time).local).all():
+        return ["Onsets have no time of day, so no score on the day of onset counts."]
+    return []
 
 
 def _levels(group: Subgroup, rows: Indexes) -> Subgroup:

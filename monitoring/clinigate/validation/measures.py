@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, SerializerFunctionWrapHandler, model_serializer
 
-Status = Literal["no concern", "veto", "excused", "not assessable"]
+Status = Literal["no veto", "veto", "excused", "not assessable"]
 
 
 class Part(BaseModel):

@@ -81,10 +81,10 @@ def targets(sample: stats.Sample, plan: Plan) -> list[Target]:
     for share in plan.sensitivities:
         threshold = stats.threshold_for_sensitivity(sample, share)
         missed = "too many events had no score before onset" if sample.events else "there are no events"
-        found.append(("sensitivity", share, f"Sensitivity of at least {share * 100:g}%", threshold, missed))
+        found.append(("sensitivity", share, f"Sensitivity at least {share * 100:g}%", threshold, missed))
     for alerts in plan.alert_budgets:
         threshold = stats.threshold_for_flag_rate(sample, alerts / 100)
-        label = f"At most {alerts:g} alerts per 100 patients"
+        label = f"At most {alerts:g} alerts per 100"
         found.append(("alert_budget", alerts, label, threshold, "even the highest score flags more"))
     return [
         Target(

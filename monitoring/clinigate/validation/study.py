@@ -9,7 +9,7 @@ import numpy as np
 
 from clinigate.cohorts import Cohort, Data, read_cohort, read_shared
 from clinigate.contracts.distribution import Distribution
-from clinigate.contracts.errors import BadInput
+from clinigate.contracts.errors import BadInput, Refused
 from clinigate.contracts.manifest import Manifest
 from clinigate.contracts.plan import Plan, Scale
 from clinigate.validation.drift import Column
@@ -91,7 +91,12 @@ class Study:
             **dict.fromkeys(["subgroups", "intersections", "eligibility"], ()),
             **dict.fromkeys(["score", "scale"]),
         }
-        scored = score_cohort(self.source, self.plan.model_copy(update=its_plan), other.model, other.fitted)
+        try:
+            scored = score_cohort(
+                self.source, self.plan.model_copy(update=its_plan), other.model, other.fitted
+            )
+        except (BadInput, Refused) as error:
+            raise type(error)(f"Cannot compare with {other}. {error}") from None
         plan = self.plan.model_copy(update={"compare": str(other)})
         cohort = replace(self.cohort, compare=scored.score, compare_scale="probability", plan=plan)
         return replace(self, cohort=cohort)

@@ -98,7 +98,7 @@ def _assess(
             del faults["auc"]
     if faults:
         return "veto", " ".join(faults.values())
-    return "no concern", "No measure is clearly outside its limits."
+    return "no veto", "No measure is clearly outside its limits."
 
 
 def _more_often_missing(cohort: Cohort, column: str, label: str) -> bool:

@@ -57,7 +57,7 @@ def _measures(result: "Validation") -> None:
     rows += [_threshold_row(target.result, target.label) for target in result.targets if target.result]
     if rows:
         say()
-        print_table(["Threshold", "Sensitivity", "Specificity", "PPV", "Alerts per 100", ""], rows)
+        print_table(["Threshold", "Sensitivity", "Specificity", "PPV", "Flagged", ""], rows)
     if result.workload:
         say(result.workload)
     for target in result.targets:
@@ -66,9 +66,9 @@ def _measures(result: "Validation") -> None:
 
 
 def _threshold_row(at: "Threshold", label: str) -> list[str]:
-    shares = [measure.estimate for measure in (at.sensitivity, at.specificity, at.ppv)]
+    shares = [measure.estimate for measure in (at.sensitivity, at.specificity, at.ppv, at.flag_rate)]
     texts = ["undefined" if share is None else f"{share:.1%}" for share in shares]
-    return [f"{at.threshold:g}", *texts, f"{at.alerts_per_100.estimate:.1f}", label]
+    return [f"{at.threshold:g}", *texts, label]
 
 
 def _subgroups(result: "Validation") -> None:
@@ -77,7 +77,7 @@ def _subgroups(result: "Validation") -> None:
     }
     shown = {name: row for name, row in levels.items() if row.status != "not assessable"}
     if len(shown) > MOST_ROWS:
-        shown = {name: row for name, row in shown.items() if row.status != "no concern"}
+        shown = {name: row for name, row in shown.items() if row.status != "no veto"}
     if shown:
         risks = result.scale != "points"
         say()
@@ -93,7 +93,7 @@ def _subgroups(result: "Validation") -> None:
                 for name, row in list(shown.items())[:MOST_ROWS]
             ],
         )
-    for reason in dict.fromkeys(row.reason for row in shown.values() if row.status != "no concern"):
+    for reason in dict.fromkeys(row.reason for row in shown.values() if row.status != "no veto"):
         say(f"{_some([name for name, row in shown.items() if row.reason == reason])}. {reason}")
     if result.not_assessable:
         say(f"Too small to assess, which does not mean fine: {_some(result.not_assessable)}.")

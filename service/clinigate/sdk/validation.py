@@ -1,5 +1,6 @@
 """Testing a model, or anyone's scores, on a site's own patients."""
 
+import os
 from collections.abc import Sequence
 from datetime import date
 from pathlib import Path
@@ -133,8 +134,6 @@ def _check_choice(plan: Plan, model: str | None, names_scores: bool, repeated: b
         raise BadInput(
             f"The onset column {plan.onset} is read from a file of events. Give it as --events FILE."
         )
-    if plan.period and not plan.time and not model:
-        raise BadInput("Results by period need a column of dates: add --time COL.")
 
 
 def _check_folder(out: Path, sources: Sequence[object]) -> None:
@@ -147,8 +146,9 @@ def _check_folder(out: Path, sources: Sequence[object]) -> None:
             and any(map(Path(source).samefile, written))
         ):
             raise BadInput(f"The results would overwrite {source}. Choose another folder for --out.")
-    if out.exists() and not out.is_dir():
-        raise BadInput(f"{out} is a file, and --out takes a folder.")
+    nearest = next(path for path in (out.absolute(), *out.absolute().parents) if path.exists())
+    if not nearest.is_dir() or not os.access(nearest, os.W_OK):
+        raise BadInput(f"{nearest} is not a folder that you can write to. Choose another for --out.")
 
 
 def _registry(home: "Home") -> "Registry":
