@@ -70,7 +70,7 @@ def test_one_wild_score_does_not_squash_the_distribution(tmp_path):
     figure = Report.of(frame, tmp_path, **SCORES, scale="points").page.find("distribution")
     *ticks, title, _ = (text.text for text in figure.iter("text"))
     assert float(ticks[-1]) <= 25
-    assert "off the scale" in title
+    assert "cut off" in title
 
 
 def test_it_says_what_was_not_tested(tmp_path):
@@ -86,7 +86,7 @@ def test_a_rare_outcome_is_drawn_among_a_thousand(tmp_path):
     frame = cohort(20_000, odds=0.02)
     page = Report.of(frame, tmp_path, **SCORES, thresholds=[0.3]).page
     assert "Of 1,000 patients" in page.text("summary")
-    assert len(page.find("summary").find(".//svg[@role='img']").findall("g/circle")) == 1000
+    assert len(page.find("summary").find(".//svg[@role='img']").findall("g/*")) == 1000
 
 
 def test_page_one_names_vetoes_and_excuses(tmp_path):
@@ -99,7 +99,20 @@ def test_page_one_names_vetoes_and_excuses(tmp_path):
     assert "fails for these patients. ward: surgical." in page.text("summary")
     assert "too alike to rank well. ward: renal." in page.text("summary")
     findings = {name: words(row["Finding"]) for name, row in page.rows("forest").items()}
-    assert findings == {"All patients": "", "medical": "No concern", "renal": "Excused", "surgical": "Veto"}
+    assert findings == {"All patients": "", "medical": "No veto", "renal": "Excused", "surgical": "Veto"}
+
+
+def test_a_handful_of_patients_are_not_described(tmp_path):
+    page = Report.of(cohort(6), tmp_path, **SCORES, reference=cohort(500, seed=2)).page
+    assert_whole(page)
+    assert {words(row["Here"]) for row in page.rows("distances").values()} == {"hidden"}
+    assert not list(page.root.iter("figure"))
+
+
+def test_simulated_patients_are_not_mistaken_for_a_simulated_model(tmp_path):
+    first = Report.of(cohort(500).assign(simulated=True), tmp_path, **SCORES).page.text("summary")
+    assert "These patients are simulated" in first
+    assert "fitted to simulated" not in first
 
 
 def test_users_text_stays_text(tmp_path):

@@ -7,7 +7,7 @@ from clinigate.reports import formats
 from clinigate.reports.axes import Axis
 from clinigate.reports.plots import Figure, Plot, Point
 from clinigate.validation.measures import Measure
-from clinigate.validation.result import Bin, Validation
+from clinigate.validation.result import Bin, Comparison, Validation
 
 ALL = (0, 0.2, 0.4, 0.6, 0.8, 1)
 
@@ -44,9 +44,10 @@ def _roc(result: Validation) -> Plot:
     y = Axis(0, 1, ALL, "Flagged among those with the event", percent=True)
     plot = Plot(x, y, f"The area under the curve is {result.overall.auc.text()}.")
     plot.line([(0, 0), (1, 1)], "reference", "Chance")
-    if (other := result.comparison) and other.roc:
-        plot.line([(at.false_positive_rate, at.sensitivity) for at in other.roc], "other", other.title)
     plot.line([(at.false_positive_rate, at.sensitivity) for at in result.charts.roc], "main", "This model")
+    if (other := result.comparison) and other.roc:
+        curve = [(at.false_positive_rate, at.sensitivity) for at in other.roc]
+        plot.line(curve, "other", _other_label(other, result))
     for chosen in result.overall.thresholds[:1]:
         if point := _point(chosen.false_positive_rate, chosen.sensitivity):
             plot.dot(point, _threshold_label(chosen.threshold, result))
@@ -64,7 +65,9 @@ def _decision(result: Validation) -> Plot:
     plot.line([(0, 0), (x.high, 0)], "baseline", "Treat none")
     plot.line([(at.threshold, 100 * at.treat_all) for at in curve], "reference", "Treat all")
     if result.comparison and other:
-        plot.line([(at.threshold, 100 * at.model) for at in other], "other", result.comparison.title)
+        plot.line(
+            [(at.threshold, 100 * at.model) for at in other], "other", _other_label(result.comparison, result)
+        )
     plot.line([(at.threshold, 100 * at.model) for at in curve], "main", "This model")
     return _with_threshold(plot, result)
 
@@ -74,7 +77,7 @@ def _distribution(result: Validation) -> Plot:
     low, high = _bulk(bins)
     chosen = [at.threshold for at in result.overall.thresholds[:1]]
     x = Axis.covering(0 if risks else low, high, *chosen, percent=risks)
-    cut = " (a few lie off the scale)" if bins[0].low < x.low or bins[-1].high > x.high else ""
+    cut = " (long tail cut off)" if bins[0].low < x.low or bins[-1].high > x.high else ""
     x = replace(x, title=("Predicted risk" if risks else "Score") + cut)
     # Bins differ in width, so a bar's area is its share of the group. A constant score has no width at all.
     sliver = (x.high - x.low) / 100
@@ -113,6 +116,10 @@ def _with_threshold(plot: Plot, result: Validation) -> Plot:
 
 def _threshold_label(threshold: float, result: Validation) -> str:
     return f"Threshold, {formats.score(threshold, result.scale)}"
+
+
+def _other_label(other: Comparison, result: Validation) -> str:
+    return other.title if other.other.n == result.overall.n else f"{other.title}, where it gave a score"
 
 
 def _point(x: Measure, y: Measure) -> Point | None:

@@ -54,10 +54,12 @@ def forest(result: Validation, shown: Sequence[Level]) -> Table:
     panels = _panels(result, groups, result.limits.subgroup_auc)
     rows = [_everyone(result, _panels(result, groups, result.limits.auc), Cell(""))]
     for column, level, group in shown:
-        finding = Cell(group.status.capitalize())
-        # No tick for the rest: finding no fault is not the same as showing that there is none.
-        if group.status != "no concern":
-            finding = replace(finding, note=formats.sentence(group.reason), status=group.status)
+        # It has no tick: finding no fault is not the same as showing that there is none.
+        finding = Cell("No veto")
+        if group.status in ("veto", "excused", "not assessable"):
+            finding = Cell(
+                group.status.capitalize(), note=formats.sentence(group.reason), status=group.status
+            )
         rows.append(Row([*_cells(level, group, panels), finding], formats.name(column)))
     columns = [*_columns("Subgroup", result, panels), Column("Finding", prose=True)]
     return Table("forest", "Performance in each subgroup", columns, rows)

@@ -164,6 +164,8 @@ def drift(result: Validation) -> Table:
 
 
 def _described(summary: str) -> Cell:
+    if summary == "hidden":
+        return count_cell(None)
     median, _, quartiles = summary.partition(" (middle half ")
     return Cell(formats.name(median), quartiles and f"middle half {quartiles.removesuffix(')')}")
 
@@ -201,11 +203,7 @@ def alerting(result: Validation, repeated: Repeated) -> Table:
             [
                 Cell(formats.score(at.threshold, result.scale)),
                 measure_cell(at.median_lead_hours, ".1f"),
-                Cell(" to ".join(f"{hours:.1f}" for hours in at.lead_quartiles))
-                if at.lead_quartiles
-                else measure_cell(at.median_lead_hours)
-                if at.median_lead_hours.estimate is None
-                else count_cell(None),
+                Cell("{:.1f} to {:.1f}".format(*at.lead_quartiles) if at.lead_quartiles else ""),
                 measure_cell(at.alerts_per_100_patient_days, ",.1f"),
                 measure_cell(at.silenced_alerts_per_100_patient_days, ",.1f"),
             ],

@@ -13,7 +13,7 @@ from clinigate.validation.result import Validation
 Facts = Iterator[tuple[str, str]]
 
 # Where there are facts for these, they leave the owner nothing to add.
-COMPLETE = {"1", "2", "4", "11", "12a", "12b", "12e", "12f", "12g", "20a", "20c", "27a"}
+COMPLETE = {"1", "4", "11", "12a", "12b", "12e", "12f", "12g", "20a", "20c", "27a"}
 
 
 class Item(Part):
@@ -148,7 +148,7 @@ def _tested(result: Validation, manifest: Manifest) -> Facts:
     if cohort.first_date:
         yield "5b", f"Local test: {formats.days(cohort.first_date, cohort.last_date)}"
     yield "6a", f"Local test: {result.site}" if result.site else ""
-    yield "6b", f"Local test: {'; '.join(cohort.eligibility) or 'no filter'}"
+    yield "6b", f"Local test: {'; '.join(cohort.eligibility) or 'no eligibility rule'}"
     if manifest.training:
         yield (
             "11",
