@@ -1,3 +1,5 @@
+import os
+
 import pandas as pd
 import pytest
 from hypothesis import given
@@ -101,3 +103,13 @@ def test_a_file_gets_the_risks_flags_warnings_and_refusals_that_predict_gives(se
             assert (row.risk, row.flagged) == pytest.approx((answer["risk"], answer["flagged"]), abs=1e-6)
             assert all(warning in row.warnings for warning in answer["warnings"])
             assert len(row.warnings) == len("; ".join(answer["warnings"]))
+
+
+def test_a_name_that_the_terminal_cannot_show_does_not_stop_the_command(cli, tmp_path):
+    go_live()
+    pd.DataFrame([PATIENT]).to_csv(tmp_path / "in.csv", index=False)
+    narrow = os.environ | {"PYTHONIOENCODING": "ascii"}
+    assert (
+        "Fa\\xeb.csv"
+        in cli("score", "readmission", tmp_path / "in.csv", "--out", tmp_path / "Faë.csv", env=narrow).stdout
+    )

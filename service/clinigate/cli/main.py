@@ -1,5 +1,6 @@
 """The entry point, and the one translation from errors to exit statuses."""
 
+import io
 import sys
 from typing import Annotated
 
@@ -62,6 +63,9 @@ def _options(
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A Windows pipe cannot carry every name that a file may hold.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="clinigate")
     except ClinigateError as error:

@@ -1,0 +1,75 @@
+"""Versions, their validations and their promotions."""
+
+from sqlalchemy import (
+    JSON,
+    Column,
+    Double,
+    ForeignKey,
+    ForeignKeyConstraint,
+    Index,
+    Integer,
+    Table,
+    Text,
+)
+
+from clinigate.store.tables.base import Instant, metadata
+
+versions = Table(
+    "versions",
+    metadata,
+    Column("model", Text, primary_key=True),
+    Column("version", Integer, primary_key=True),
+    Column("sha256", Text, nullable=False),
+    Column("origin", Text, nullable=False),
+    Column("registered_at", Instant, nullable=False),
+    Column("stage", Text, nullable=False),
+    Column("promotion_id", Integer),
+)
+Index(
+    "one_live_version",
+    versions.c.model,
+    unique=True,
+    sqlite_where=versions.c.stage == "live",
+    postgresql_where=versions.c.stage == "live",
+)
+
+# Keyed by cohort, not version, so that a recalibrated, renamed or re-imported version inherits them.
+fitted_patients = Table(
+    "fitted_patients",
+    metadata,
+    Column("cohort_sha256", Text, primary_key=True),
+    Column("patient_id", Text, primary_key=True),
+    sqlite_with_rowid=False,
+)
+
+validations = Table(
+    "validations",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("model", Text, nullable=False),
+    Column("version", Integer, nullable=False),
+    Column("at", Instant, nullable=False),
+    Column("verdict", Text, nullable=False),
+    Column("caveats", JSON, nullable=False),
+    Column("threshold", Double),
+    Column("eligibility", JSON, nullable=False),
+    Column("result", JSON, nullable=False),
+    Column("reference", JSON, nullable=False),
+    ForeignKeyConstraint(["model", "version"], ["versions.model", "versions.version"]),
+)
+
+promotions = Table(
+    "promotions",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("model", Text, nullable=False),
+    Column("version", Integer, nullable=False),
+    Column("at", Instant, nullable=False),
+    Column("stage", Text, nullable=False),
+    Column("validation_id", Integer, ForeignKey("validations.id")),
+    Column("threshold", Double),
+    Column("eligibility", JSON, nullable=False),
+    Column("override", Text),
+    Column("replaces", Integer, ForeignKey("promotions.id")),
+    ForeignKeyConstraint(["model", "version"], ["versions.model", "versions.version"]),
+)
