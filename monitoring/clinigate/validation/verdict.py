@@ -98,8 +98,8 @@ def _net_benefit(chosen: Threshold) -> Criterion:
     met = ours > max(everyone, 0)
     result = "beats" if met else "does no better than"
     rival = "all or none" if met else "everyone" if everyone > 0 else "no one"
-    reason = f"Net benefit at {chosen.threshold:g} {result} flagging {rival}"
-    figures = f"{ours:.3g} against {max(everyone, 0):.3g}"
+    reason = f"Net benefit at {100 * chosen.threshold:g}% {result} flagging {rival}"
+    figures = f"{100 * ours:.3g} against {100 * max(everyone, 0):.3g} per 100"
     return _met_if(met, "net_benefit", "Net benefit", f"{reason} ({figures}).")
 
 
