@@ -48,7 +48,9 @@ def go_live(home):
         }
     )
     # Tuning would choose a smaller model than the one that peers are usually measured on.
-    with mock.patch.multiple(boosting, DEPTHS=(4,), MOST_TREES=300, PATIENCE=300):
+    with mock.patch.multiple(
+        boosting, DEPTHS=(4,), MOST_TREES=300, SETTINGS=boosting.SETTINGS | {"eta": 0.02}
+    ):
         trained = sdk.train(recipe, cohort(200_000, seed=1), home=home)
     assert trained.training.settings["trees"] == 300, trained.training.settings
     sdk.promote(str(trained), "live", override="A benchmark", home=home)

@@ -1,6 +1,8 @@
 """A loaded version. Every interface gets its risks from `Model.risks`."""
 
 import hashlib
+import os
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -14,6 +16,7 @@ from clinigate.inference.runtime import Device, open_session
 INPUT, OUTPUT = "inputs", "risk"
 PROBE_TOLERANCE = 1e-5
 ROWS_AT_ONCE = 16_384
+MOST_THREADS = 8
 NO_RISK = "the graph gave no probability for these inputs"
 
 
@@ -27,11 +30,19 @@ class Graph:
         """Each row's risk, or NaN where the graph gave something that is not a probability."""
         matrix = np.asarray(rows)
         risks = np.empty(len(matrix))
-        for start in range(0, len(matrix), ROWS_AT_ONCE):
+
+        def run(start: int) -> None:
             part = np.ascontiguousarray(matrix[start : start + ROWS_AT_ONCE], dtype=np.float32)
             risks[start : start + len(part)] = self._session.run([OUTPUT], {INPUT: part})[0].reshape(
                 len(part)
             )
+
+        if len(matrix) > ROWS_AT_ONCE:
+            # Splitting rows, not trees, between cores keeps every sum in the same order.
+            with ThreadPoolExecutor(min(os.cpu_count() or 1, MOST_THREADS)) as cores:
+                list(cores.map(run, range(0, len(matrix), ROWS_AT_ONCE)))
+        elif len(matrix):
+            run(0)
         risks[(risks < 0) | (risks > 1)] = np.nan
         return risks
 

@@ -4,12 +4,13 @@ import getpass
 import os
 import sqlite3
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
-from sqlalchemy import URL, Connection, create_engine, event, inspect
+from sqlalchemy import URL, Connection, PoolProxiedConnection, create_engine, event, inspect
 from sqlalchemy.exc import DBAPIError
 
 from clinigate.contracts.errors import Refused, StoreUnavailable
@@ -50,9 +51,23 @@ class Store:
             with self._engine.connect() as connection:
                 yield connection
         except DBAPIError as error:
-            raise StoreUnavailable(
-                f"Cannot use {self.path}: {error.orig}. Check free disk space and the file's permissions."
-            ) from None
+            raise self._unavailable(error.orig) from None
+
+    def execute_directly(self, statement: str, values: Sequence[Any]) -> None:
+        """Commit one statement without SQLAlchemy's overhead. Only the log's writer thread may call this."""
+        try:
+            self._direct.cursor().execute(statement, values)
+        except sqlite3.Error as error:
+            raise self._unavailable(error) from None
+
+    @cached_property
+    def _direct(self) -> PoolProxiedConnection:
+        return self._engine.raw_connection()
+
+    def _unavailable(self, cause: object) -> StoreUnavailable:
+        return StoreUnavailable(
+            f"Cannot use {self.path}: {cause}. Check free disk space and the file's permissions."
+        )
 
     @contextmanager
     def transaction(self) -> Iterator[Connection]:

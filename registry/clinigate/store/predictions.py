@@ -1,7 +1,7 @@
 """The prediction log, and the answers kept for retries. Both are patient data."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
 from itertools import chain
 from typing import Any, NamedTuple
@@ -64,8 +64,7 @@ def append(store: Store, entries: Sequence[Entry]) -> list[Answer | None]:
     retries = [entry.retry for entry in entries if entry.retry]
     if not retries and len(rows) <= ROWS_A_STATEMENT:
         # One statement is its own transaction, and gives up the interpreter's lock only once.
-        with store.connect() as connection:
-            _insert(connection, predictions.name, Logged._fields, rows)
+        _insert(store.execute_directly, predictions.name, Logged._fields, rows)
         return [None] * len(entries)
 
     earlier: list[Answer | None] = []
@@ -78,8 +77,8 @@ def append(store: Store, entries: Sequence[Entry]) -> list[Answer | None]:
                 answered[retry[:2]] = Answer(retry.request_sha256, body)
                 kept.append((*retry, time.time(), body))
                 rows += entry_rows
-        _insert(connection, answers.name, (*Retry._fields, "at", "body"), kept)
-        _insert(connection, predictions.name, Logged._fields, rows)
+        _insert(connection.exec_driver_sql, answers.name, (*Retry._fields, "at", "body"), kept)
+        _insert(connection.exec_driver_sql, predictions.name, Logged._fields, rows)
     return earlier
 
 
@@ -106,11 +105,14 @@ def _answers(connection: Connection, retries: Sequence[Retry]) -> dict[tuple[int
 
 
 def _insert(
-    connection: Connection, table: str, columns: tuple[str, ...], rows: Sequence[tuple[Any, ...]]
+    execute: Callable[[str, tuple[Any, ...]], object],
+    table: str,
+    columns: tuple[str, ...],
+    rows: Sequence[tuple[Any, ...]],
 ) -> None:
     for start in range(0, len(rows), ROWS_A_STATEMENT):
         part = rows[start : start + ROWS_A_STATEMENT]
-        connection.exec_driver_sql(_statement(table, columns, len(part)), tuple(chain.from_iterable(part)))
+        execute(_statement(table, columns, len(part)), tuple(chain.from_iterable(part)))
 
 
 @cache

@@ -4,6 +4,7 @@ import gc
 
 from litestar import Litestar, Response
 from litestar.di import Provide
+from litestar.types import ASGIApp, Receive, Scope, Send
 from pydantic_core import to_json
 
 from clinigate.api.predict_routes import predict_routes
@@ -14,19 +15,30 @@ from clinigate.contracts.settings import Settings
 from clinigate.inference.runtime import Device
 
 
-def create_app(settings: Settings, device: Device = "auto") -> Litestar:
+def create_app(settings: Settings, device: Device = "auto") -> ASGIApp:
     service = Service(settings, device)
-    return Litestar(
-        route_handlers=[*predict_routes(service), WithKey, Open],
+    scoring = predict_routes(service)
+    litestar = Litestar(
+        route_handlers=[WithKey, Open],
         dependencies={"service": Provide(lambda: service, sync_to_thread=False)},
         exception_handlers={Exception: _problem_response},
         lifespan=[service.running],
-        # Otherwise each full collection walks every imported module, and stalls all requests.
-        on_startup=[lambda: gc.freeze()],
+        on_startup=[_calm_the_collector],
         openapi_config=None,
         logging_config=None,  # Litestar's own would log errors with their messages
         debug=False,
     )
+
+    async def app(scope: Scope, receive: Receive, send: Send) -> None:
+        await scoring.get(scope.get("path", ""), litestar)(scope, receive, send)
+
+    return app
+
+
+def _calm_the_collector() -> None:
+    """Otherwise it runs for every batch, and now and then walks every imported module while requests wait."""
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 def _problem_response(_: object, error: Exception) -> Response[bytes]:

@@ -4,21 +4,22 @@ import asyncio
 import time
 from collections import defaultdict
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
 from typing import NamedTuple
 
 from pydantic_core import to_json
 
 from clinigate.api.deployments import Deployment
+from clinigate.api.log_writer import LogWriter
 from clinigate.api.metrics import Metrics
 from clinigate.api.problems import Problem, as_problem, logger
 from clinigate.api.scoring import Accepted, score
 from clinigate.contracts.errors import StoreUnavailable
-from clinigate.store import predictions
 from clinigate.store.database import Store
 from clinigate.store.predictions import Answer, Entry, Retry
 
 LARGEST_BATCH = 256
+TURNS_TO_READ_A_REQUEST = 3
 UNREADY_SECONDS = 5
 
 
@@ -35,11 +36,15 @@ Result = bytes | Answer | Problem
 
 class Batcher:
     def __init__(self, store: Store, metrics: Metrics) -> None:
-        self._store = store
+        self._writer = LogWriter(store)
         self._metrics = metrics
         self._waiting: list[tuple[Job, asyncio.Future[Result]]] = []
         self._arrived = asyncio.Event()
         self._failed_at = -float("inf")
+
+    @cached_property
+    def _loop(self) -> asyncio.AbstractEventLoop:
+        return asyncio.get_running_loop()  # a system call each time
 
     @property
     def failing(self) -> bool:
@@ -48,29 +53,37 @@ class Batcher:
 
     def submit(self, job: Job) -> asyncio.Future[Result]:
         """Resolves once the prediction is on disk."""
-        future: asyncio.Future[Result] = asyncio.get_running_loop().create_future()
+        future: asyncio.Future[Result] = self._loop.create_future()
         self._waiting.append((job, future))
         self._arrived.set()
         return future
 
     async def run(self) -> None:
-        loop = asyncio.get_running_loop()
-        with ThreadPoolExecutor(1, "log-writer") as writer:
+        with self._writer.running():
             while True:
                 await self._arrived.wait()
+                await self._gather()
                 batch, self._waiting = self._waiting[:LARGEST_BATCH], self._waiting[LARGEST_BATCH:]
                 if not self._waiting:
                     self._arrived.clear()
                 results: Sequence[Result]
                 try:
-                    results = await loop.run_in_executor(writer, self._process, [job for job, _ in batch])
+                    results = await self._process([job for job, _ in batch])
                 except Exception as error:  # noqa: BLE001  (every caller must get an answer)
                     results = [as_problem(error)] * len(batch)
                 for (_, future), result in zip(batch, results, strict=True):
                     if not future.cancelled():
                         future.set_result(result)
 
-    def _process(self, jobs: list[Job]) -> list[Result]:
+    async def _gather(self) -> None:
+        """Let requests that are already at the door join, for as long as each look finds more."""
+        seen = 0
+        while seen < len(self._waiting) < LARGEST_BATCH:
+            seen = len(self._waiting)
+            for _ in range(TURNS_TO_READ_A_REQUEST):
+                await asyncio.sleep(0)
+
+    async def _process(self, jobs: list[Job]) -> list[Result]:
         results: dict[int, Result] = {}
         entries: dict[int, Entry] = {}
         unscored: dict[Deployment, dict[int, Unscored]] = defaultdict(dict)
@@ -86,13 +99,14 @@ class Batcher:
                     results[place] = scored
                 else:
                     entries[place] = Entry(scored.rows, to_json(scored.answer), job.retry)
-        for (place, entry), earlier in zip(entries.items(), self._log(list(entries.values())), strict=True):
+        answered = await self._log(list(entries.values()))
+        for (place, entry), earlier in zip(entries.items(), answered, strict=True):
             results[place] = earlier or entry.body
         return [results[place] for place in range(len(jobs))]
 
-    def _log(self, entries: list[Entry]) -> list[Answer | None]:
+    async def _log(self, entries: list[Entry]) -> list[Answer | None]:
         try:
-            earlier = predictions.append(self._store, entries)
+            earlier = await self._writer.append(entries)
         except StoreUnavailable as error:
             if not self.failing:
                 logger.error("Answering 503: %s", error)

@@ -1,12 +1,10 @@
-"""The scoring routes, as bare ASGI: an ordinary Litestar handler would halve their rate."""
+"""The scoring routes, as bare ASGI ahead of Litestar, whose routing and middleware would halve their rate."""
 
 import time
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-from litestar import asgi
-from litestar.handlers import ASGIRouteHandler
-from litestar.types import Receive, Scope, Send
+from litestar.types import ASGIApp, Receive, Scope, Send
 from pydantic_core import to_json
 
 from clinigate.api.access import MAY_PREDICT
@@ -25,15 +23,15 @@ _PROBLEM = ((b"content-type", MEDIA_TYPE.encode()), _NO_STORE)
 Respond = Callable[[bytes, Key, str | None], Awaitable[bytes | Answer]]
 
 
-def predict_routes(service: Service) -> list[ASGIRouteHandler]:
+def predict_routes(service: Service) -> dict[str, ASGIApp]:
     predictor = Predictor(service)
-    return [_route("/predict", predictor.one, service), _route("/predict/batch", predictor.many, service)]
+    responders = {"/predict": predictor.one, "/predict/batch": predictor.many}
+    return {path: _route(path, respond, service) for path, respond in responders.items()}
 
 
-def _route(path: str, respond: Respond, service: Service) -> ASGIRouteHandler:
+def _route(path: str, respond: Respond, service: Service) -> ASGIApp:
     megabytes = LARGEST_BODY_MB[path]
 
-    @asgi(path, name=path, copy_scope=False)
     async def handle(scope: Scope, receive: Receive, send: Send) -> None:
         started = time.perf_counter()
         status = 200

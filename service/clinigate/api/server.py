@@ -11,6 +11,7 @@ from uvicorn.supervisors import Multiprocess
 
 from clinigate.api.app import create_app
 from clinigate.api.metrics import SHARED_FOLDER
+from clinigate.api.transport import OneWriteProtocol
 from clinigate.contracts.errors import BadInput, ClinigateError
 from clinigate.contracts.settings import Settings
 from clinigate.inference.runtime import Device
@@ -51,6 +52,7 @@ def run(settings: Settings, listener: socket.socket, workers: int, device: Devic
         factory=True,
         workers=workers,
         lifespan="on",
+        http=OneWriteProtocol,
         ws="none",
         backlog=BACKLOG,
         log_config=LOGGING,
