@@ -113,6 +113,13 @@ def test_an_easier_pass_needs_an_override(similar, plan, caveat):
         sdk.promote("readmission@1", "live")
 
 
+def test_simulated_patients_cannot_clear_a_real_model(similar):
+    sdk.train("readmission", simulate(20_000).drop(columns="simulated"), name="real")
+    assert sdk.validate(similar, model="real").verdict == "pass"
+    with pytest.raises(sdk.Refused, match="patients were simulated"):
+        sdk.promote("real@1", "live")
+
+
 def test_a_stricter_plan_needs_none(similar):
     plan = Plan(limits={"oe": [0.85, 1.2]}, bands={"age": [50, 65, 80]}, intersections=[("sex", "age")])
     result = validate(similar.assign(ward="A"), plan=plan, subgroups=["ward"])

@@ -224,7 +224,7 @@ class _Reader:
             )
             if not inside.any():
                 raise BadInput(f"No row of {self.layout.source.name} is dated {span}. Choose other dates.")
-            self._leave_out(~inside & ~unreadable, Kind.INELIGIBLE, f"not eligible: not dated {span}")
+            self._leave_out(~inside & ~unreadable, Kind.INELIGIBLE, f"outside the dates chosen ({span})")
         return times
 
     def _subgroups(self, inputs: Floats) -> dict[str, Subgroup]:

@@ -163,7 +163,8 @@ def _caveats(study: Study, limits: LimitsUsed) -> list[str]:
         return looser_limits(limits, limits_for(Limits(), study.plan.development_auc, risks))
     # The manifest's own development AUC sets the default, whatever the plan claims it was.
     default = limits_for(Limits(), manifest.held_out.auc if manifest.held_out else None, risks)
-    return looser_limits(limits, default) + unchecked_subgroups(manifest, study.analysed)
+    made_up = ["the patients were simulated"] * (study.analysed.simulated and not manifest.simulated)
+    return looser_limits(limits, default) + unchecked_subgroups(manifest, study.analysed) + made_up
 
 
 def _periods(study: Study, sample: stats.Sample) -> dict[str, Any]:
