@@ -6,6 +6,7 @@ import pytest
 
 from clinigate import sdk
 from clinigate.contracts.plan import Plan
+from clinigate.datasets import simulate
 from clinigate.sdk.site import open_registry
 from clinigate.validation.result import Validation
 
