@@ -65,11 +65,15 @@ def objection(latest: Validation | None) -> str | None:
 
 
 def promote(
-    registry: Registry, version: Version, stage: Literal["shadow", "live"], override: str | None
+    registry: Registry,
+    version: Version,
+    stage: Literal["shadow", "live"],
+    override: str | None,
+    reason: str | None = None,
 ) -> Promotion:
     if stage not in ("shadow", "live"):
         raise BadInput("A version is promoted to shadow or to live.")
-    override = _reason(override)
+    reason, override = _reason(reason), _reason(override)
     manifest = registry.load(version).manifest
     with registry.store.transaction() as connection:
         live = _live(connection, version.model)
@@ -88,7 +92,7 @@ def promote(
             override=override if overridden else None,
             replaces=live.id if live and stage == "live" else None,
         )
-        _audit(connection, registry, "promote", promotion, live, overridden=overridden)
+        _audit(connection, registry, "promote", promotion, live, overridden=overridden, reason=reason)
     return promotion
 
 

@@ -98,11 +98,12 @@ def promote(
     stage: Annotated[
         Literal["shadow", "live"], typer.Option(help="A shadow is scored and logged, never shown.")
     ],
+    reason: Reason = None,
     override: Override = None,
     as_json: AsJson = False,
 ) -> None:
     """Serve a version. Going live needs a pass at this site."""
-    _report(sdk.promote(model, stage, override=override), as_json)
+    _report(sdk.promote(model, stage, reason=reason, override=override), as_json)
 
 
 @app.command()

@@ -59,11 +59,16 @@ def show_model(model: str, *, home: Home = None) -> Details:
 
 
 def promote(
-    model: str, stage: Literal["shadow", "live"], *, override: str | None = None, home: Home = None
+    model: str,
+    stage: Literal["shadow", "live"],
+    *,
+    reason: str | None = None,
+    override: str | None = None,
+    home: Home = None,
 ) -> Promotion:
     """Serve `NAME@VERSION`. Raises `Refused` for live without a pass, unless `override` gives a reason."""
     registry = open_registry(home)
-    return promotion.promote(registry, _exact(registry, model), stage, override)
+    return promotion.promote(registry, _exact(registry, model), stage, override, reason)
 
 
 def rollback(
