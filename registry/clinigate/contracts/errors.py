@@ -1,5 +1,8 @@
 """Errors that a user can act on. Each message names the cause and the remedy."""
 
+import logging
+import traceback
+
 
 class ClinigateError(Exception):
     exit_status = 1
@@ -27,3 +30,9 @@ class Damaged(Refused):
 
 class StoreUnavailable(ClinigateError):
     """The database cannot be read or written."""
+
+
+def log_without_values(error: Exception) -> None:
+    """An unforeseen error's message may quote a patient's data, so only its type and place are logged."""
+    place = "".join(traceback.format_tb(error.__traceback__))
+    logging.getLogger("clinigate").error("%s at:\n%s", type(error).__name__, place)

@@ -1,9 +1,14 @@
 """A site's settings, from `CLINIGATE_*` environment variables."""
 
 from pathlib import Path
+from typing import Any, Self
+from urllib.parse import urlsplit
+from zoneinfo import ZoneInfo
 
-from pydantic import Field, field_validator
+from pydantic import Field, ValidationError, field_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
+
+from clinigate.contracts.errors import BadInput
 
 
 class Settings(BaseSettings):
@@ -12,8 +17,48 @@ class Settings(BaseSettings):
     home: Path = Field(Path("~/.clinigate"), validate_default=True)
     actor: str | None = None
     """The name that the audit trail records. By default, the operating system's user."""
+    time_zone: str | None = None
+    """Where the site's days and weeks begin. By default, the machine's zone."""
+    window_days: int = Field(7, ge=1, le=91)
+    check_minutes: float = Field(60, gt=0, le=1440)
+    webhook_url: str | None = Field(None, repr=False)  # its path is often a secret
+
+    @classmethod
+    def read(cls, **given: Any) -> Self:
+        try:
+            return cls(**given)
+        except ValidationError as error:
+            faults = (
+                f"CLINIGATE_{fault['loc'][0]}".upper() + f": {fault['msg'].removeprefix('Value error, ')}."
+                for fault in error.errors()
+            )
+            raise BadInput(" ".join(faults)) from None
+
+    @property
+    def zone(self) -> ZoneInfo | None:
+        """None is the machine's zone, as it is to `datetime.astimezone` and `datetime.fromtimestamp`."""
+        return ZoneInfo(self.time_zone) if self.time_zone else None
 
     @field_validator("home")
     @classmethod
     def _absolute(cls, home: Path) -> Path:
         return home.expanduser().absolute()
+
+    @field_validator("time_zone")
+    @classmethod
+    def _known_zone(cls, zone: str | None) -> str | None:
+        try:
+            return zone and ZoneInfo(zone).key
+        except (KeyError, ValueError, OSError):
+            raise ValueError(f"{zone!r} is not a time zone. Name one such as America/New_York") from None
+
+    @field_validator("webhook_url")
+    @classmethod
+    def _web_address(cls, url: str | None) -> str | None:
+        if url is None:
+            return None
+        parts = urlsplit(url)
+        printable = url.isascii() and url.isprintable() and " " not in url
+        if not (printable and parts.scheme in ("http", "https") and parts.hostname and parts.port != 0):
+            raise ValueError("must be an http:// or https:// address, with no spaces")
+        return url

@@ -1,10 +1,11 @@
 """The application factory."""
 
 import gc
+from collections.abc import Callable, Sequence
 
 from litestar import Litestar, Response
 from litestar.di import Provide
-from litestar.types import ASGIApp, Receive, Scope, Send
+from litestar.types import ASGIApp, ControllerRouterHandler, Receive, Scope, Send
 from pydantic_core import to_json
 
 from clinigate.api.predict_routes import predict_routes
@@ -14,12 +15,19 @@ from clinigate.api.service import Service
 from clinigate.contracts.settings import Settings
 from clinigate.inference.runtime import Device
 
+MoreRoutes = Callable[[Service], Sequence[ControllerRouterHandler]]
+"""Routes from a layer above this one. A module-level function, since each worker process is sent it."""
 
-def create_app(settings: Settings, device: Device = "auto") -> ASGIApp:
+
+def create_app(settings: Settings, device: Device = "auto", more: Sequence[MoreRoutes] = ()) -> ASGIApp:
     service = Service(settings, device)
     scoring = predict_routes(service)
     litestar = Litestar(
-        route_handlers=[WithKey, Open],
+        route_handlers=[
+            WithKey,
+            Open,
+            *(handler for routes in more for handler in routes(service)),
+        ],
         dependencies={"service": Provide(lambda: service, sync_to_thread=False)},
         exception_handlers={Exception: _problem_response},
         lifespan=[service.running],

@@ -1,7 +1,6 @@
 """Errors as RFC 9457 problem documents."""
 
 import logging
-import traceback
 from collections.abc import Mapping, Sequence
 from http import HTTPStatus
 from typing import Any
@@ -9,6 +8,7 @@ from typing import Any
 from litestar.exceptions import HTTPException
 
 from clinigate.contracts.errors import StoreUnavailable
+from clinigate.contracts.errors import log_without_values as log_without_values
 from clinigate.inference.records import BadRecord, Fault
 
 MEDIA_TYPE = "application/problem+json"
@@ -50,8 +50,3 @@ def as_problem(error: Exception) -> Problem:
         )
     log_without_values(error)
     return Problem(500, "The server failed on this request. Its process log says where.")
-
-
-def log_without_values(error: Exception) -> None:
-    """An unforeseen error's message may quote a patient's data, so only its type and place are logged."""
-    logger.error("%s at:\n%s", type(error).__name__, "".join(traceback.format_tb(error.__traceback__)))

@@ -3,13 +3,14 @@
 import os
 import socket
 import tempfile
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
 
 import uvicorn
 from uvicorn.supervisors import Multiprocess
 
-from clinigate.api.app import create_app
+from clinigate.api.app import MoreRoutes, create_app
 from clinigate.api.metrics import SHARED_FOLDER
 from clinigate.api.transport import OneWriteProtocol
 from clinigate.contracts.errors import BadInput, ClinigateError
@@ -46,9 +47,11 @@ def address(listener: socket.socket) -> str:
     return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
 
 
-def run(settings: Settings, listener: socket.socket, workers: int, device: Device) -> None:
+def run(
+    settings: Settings, listener: socket.socket, workers: int, device: Device, more: Sequence[MoreRoutes]
+) -> None:
     config = uvicorn.Config(
-        partial(create_app, settings, device),
+        partial(create_app, settings, device, more),
         factory=True,
         workers=workers,
         lifespan="on",

@@ -3,10 +3,15 @@
 from collections.abc import Callable
 
 from clinigate.api import server
+from clinigate.api.app import MoreRoutes
 from clinigate.contracts.errors import BadInput
 from clinigate.inference.runtime import Device, check_device
+from clinigate.monitoring.watch.supervisor import Duty, supervising
 from clinigate.registry.promotion import in_service
 from clinigate.sdk.site import Home, open_registry
+
+ROUTES: list[MoreRoutes] = []
+DUTIES: list[Duty] = []
 
 
 def serve(
@@ -26,7 +31,7 @@ def serve(
     if device == "cuda":
         for version, _ in in_service(registry):
             registry.load(version, device)
-    with server.listen(host, port) as listener:
+    with server.listen(host, port) as listener, supervising(registry.store, DUTIES):
         if on_listening:
             on_listening(server.address(listener))
-        server.run(registry.store.settings, listener, workers, device)
+        server.run(registry.store.settings, listener, workers, device, ROUTES)

@@ -10,7 +10,7 @@ Home = Path | str | None
 
 
 def site_settings(home: Home = None) -> Settings:
-    return Settings() if home is None else Settings(home=Path(home))
+    return Settings.read() if home is None else Settings.read(home=Path(home))
 
 
 def open_registry(home: Home = None) -> Registry:

@@ -1,0 +1,1 @@
+"""Checks that run by themselves: stored windows, the schedule, alerts and the webhook."""

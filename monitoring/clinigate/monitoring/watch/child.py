@@ -1,0 +1,41 @@
+"""What the supervisor runs: one piece of background work, at low priority, while the server lives."""
+
+import json
+import logging
+import os
+import sys
+import threading
+from pkgutil import resolve_name
+
+# Not the lowest: a child that gets no CPU while it holds the database's lock would hold up /predict.
+NICENESS = 10
+
+
+def main() -> None:
+    if sys.platform != "win32":
+        os.nice(NICENESS)
+    os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
+    os.environ.pop("PROMETHEUS_MULTIPROC_DIR", None)
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+    settings = sys.stdin.buffer.readline()
+    threading.Thread(target=_end_with_the_server, daemon=True).start()
+
+    from clinigate.contracts.errors import log_without_values
+    from clinigate.contracts.settings import Settings
+    from clinigate.store.database import Store
+
+    try:
+        resolve_name(sys.argv[1])(Store(Settings(**json.loads(settings))))
+    except Exception as error:  # noqa: BLE001  (Python's own traceback would print its message)
+        log_without_values(error)
+        sys.exit(1)
+
+
+def _end_with_the_server() -> None:
+    """The server holds the other end of standard input, which closes however it dies."""
+    os.read(sys.stdin.fileno(), 1)
+    os._exit(1)
+
+
+if __name__ == "__main__":
+    main()

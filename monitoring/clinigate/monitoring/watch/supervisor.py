@@ -1,0 +1,95 @@
+"""Keeps heavy work out of the process that answers /predict, by starting a child when there is some."""
+
+import logging
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from clinigate.contracts.errors import StoreUnavailable
+from clinigate.store.database import Store
+
+POLL_SECONDS = 0.5
+
+logger = logging.getLogger("clinigate")
+
+
+@dataclass(frozen=True)
+class Duty:
+    """One kind of background work. Each has a thread and at most one child, so none waits for another."""
+
+    name: str
+    work: str
+    """`module:function`, which only the child imports. It is called once, with the site's `Store`."""
+    due: Callable[[Store], bool]
+    """Whether there is work. Asked in the server twice a second while no child runs, so keep it light."""
+    longest_seconds: float
+    """A child that runs for longer is taken to hang, and is killed."""
+    on_failure: Callable[[Store, str], None] = lambda store, why: None
+    """Told when a child died or hung, in words for a user. Not told when the server stops."""
+    on_start: Callable[[Store], None] = lambda store: None
+    """Called before the first child: the place to settle what a stopped server left half done."""
+    pause_seconds: float = 2
+    """After a failure, so that work that kills its child cannot keep a core busy."""
+
+
+@contextmanager
+def supervising(store: Store, duties: Sequence[Duty]) -> Iterator[None]:
+    stopping = threading.Event()
+    threads = [
+        threading.Thread(target=_attend, args=(store, duty, stopping), name=duty.name, daemon=True)
+        for duty in duties
+    ]
+    for thread in threads:
+        thread.start()
+    try:
+        yield
+    finally:
+        stopping.set()
+        for thread in threads:
+            thread.join()
+
+
+def _attend(store: Store, duty: Duty, stopping: threading.Event) -> None:
+    started, failure, pause = False, None, 0.0
+    while not stopping.wait(pause):
+        pause = POLL_SECONDS
+        try:
+            if not started:
+                duty.on_start(store)
+                started = True
+            if not failure and duty.due(store):
+                failure = _run_child(store, duty, stopping)
+            if failure:
+                logger.error("%s: %s.", duty.name, failure)
+                # If the store is busy now, the next turn tells it again.
+                duty.on_failure(store, failure)
+                failure, pause = None, duty.pause_seconds
+        except Exception as error:  # noqa: BLE001  (if this loop ended, the work would stop unseen)
+            cause = error if isinstance(error, StoreUnavailable) else type(error).__name__
+            logger.error("%s could not be started: %s", duty.name, cause)
+            pause = duty.pause_seconds
+
+
+def _run_child(store: Store, duty: Duty, stopping: threading.Event) -> str | None:
+    """Why it failed, if it did."""
+    deadline = time.monotonic() + duty.longest_seconds
+    command = [sys.executable, "-P", "-m", "clinigate.monitoring.watch.child", duty.work]
+    # In a group of its own, so that Ctrl-C is not mistaken for a failure of the work.
+    with subprocess.Popen(command, stdin=subprocess.PIPE, bufsize=0, process_group=0) as child:
+        try:
+            assert child.stdin
+            child.stdin.write(store.settings.model_dump_json().encode() + b"\n")
+            while (status := child.poll()) is None and not stopping.wait(0.1):
+                if time.monotonic() > deadline:
+                    return f"its process was stopped after {duty.longest_seconds:,.0f} seconds"
+        finally:
+            child.kill()
+    if not status or stopping.is_set():
+        return None
+    if status < 0:
+        return f"its process was killed by signal {-status}, perhaps for want of memory"
+    return "its process failed, and the server's process log says where"
