@@ -72,7 +72,7 @@ def test_models_lists_inputs_and_the_served_threshold(server):
 def test_the_docs_page_keeps_markup_as_text_and_names_no_other_host(server):
     go_live(server.home, name="marked-up", intended_use="<script>alert(1)</script>")
     server.http.get("/models")
-    page = server.http.get("/", follow_redirects=True).text
+    page = server.http.get("/docs").text
     assert "&lt;script&gt;" in page
     assert "<script" not in page
     assert "//" not in page.replace(server.address, "")

@@ -23,11 +23,11 @@ _UNPRINTABLE = dict.fromkeys(
 
 
 def render(template: str, **context: object) -> str:
-    return _environment().get_template(template).render(context)
+    return shared_environment().get_template(template).render(context)
 
 
 @cache
-def _environment() -> Environment:
+def shared_environment() -> Environment:
     environment = Environment(
         loader=PackageLoader("clinigate.reports"),
         autoescape=True,

@@ -1,5 +1,6 @@
 """Opening a site's database, and its transactions."""
 
+import copy
 import getpass
 import os
 import sqlite3
@@ -43,6 +44,12 @@ class Store:
             return self.settings.actor or getpass.getuser()
         except (KeyError, OSError):  # a container's user may have no name
             return f"uid {os.getuid()}"
+
+    def acting_as(self, actor: str) -> "Store":
+        """The same database, with the audit trail naming a key's holder rather than the server's user."""
+        store = copy.copy(self)
+        store.actor = actor
+        return store
 
     @contextmanager
     def connect(self) -> Iterator[Connection]:

@@ -5,7 +5,6 @@ from typing import Any
 
 from litestar import Controller, Request, Response, get
 from litestar.datastructures import CacheControlHeader
-from litestar.response import Redirect
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
 from clinigate.api import openapi, reference_page
@@ -75,7 +74,3 @@ class Open(Controller):
         page = reference_page.render(service.deployments.by_name.values(), str(request.base_url))
         policy = "default-src 'none'; style-src 'unsafe-inline'"
         return Response(page, media_type="text/html", headers={"content-security-policy": policy})
-
-    @get("/")
-    async def home(self) -> Redirect:
-        return Redirect("docs")

@@ -44,6 +44,23 @@ def list_(as_json: AsJson = False) -> None:
 
 
 @app.command()
+def link(
+    name: Name,
+    address: Annotated[
+        str, typer.Option(metavar="URL", help="The server, as browsers reach it.")
+    ] = "http://127.0.0.1:8000",
+    as_json: AsJson = False,
+) -> None:
+    """Print a link that logs a key's holder in to the dashboard, once."""
+    made = sdk.login_link(name, address)
+    if as_json:
+        print_json(made)
+        return
+    messages.print(f"Whoever opens this first, by {when(made.expires_at)}, is logged in as {made.name}.")
+    say(made.url)
+
+
+@app.command()
 def revoke(name: Name, as_json: AsJson = False) -> None:
     """Stop a key. A running server refuses it within a second."""
     key = sdk.revoke_key(name)

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from clinigate.sdk.demonstration import demo as demo
     from clinigate.sdk.keys import create_key as create_key
     from clinigate.sdk.keys import list_keys as list_keys
+    from clinigate.sdk.keys import login_link as login_link
     from clinigate.sdk.keys import revoke_key as revoke_key
     from clinigate.sdk.models import audit_trail as audit_trail
     from clinigate.sdk.models import export_model as export_model
@@ -39,7 +40,7 @@ _FUNCTIONS = {
     "cards": ["model_card"],
     "datasets": ["prepare_dataset"],
     "demonstration": ["demo"],
-    "keys": ["create_key", "list_keys", "revoke_key"],
+    "keys": ["create_key", "list_keys", "login_link", "revoke_key"],
     "models": [
         "audit_trail",
         "export_model",

@@ -5,12 +5,13 @@ from collections.abc import Callable
 from clinigate.api import server
 from clinigate.api.app import MoreRoutes
 from clinigate.contracts.errors import BadInput
+from clinigate.dashboard import app as dashboard
 from clinigate.inference.runtime import Device, check_device
 from clinigate.monitoring.watch.supervisor import Duty, supervising
 from clinigate.registry.promotion import in_service
 from clinigate.sdk.site import Home, open_registry
 
-ROUTES: list[MoreRoutes] = []
+ROUTES: list[MoreRoutes] = [dashboard.routes]
 DUTIES: list[Duty] = []
 
 

@@ -2,6 +2,7 @@
 
 from clinigate.store.tables.access import api_keys as api_keys
 from clinigate.store.tables.access import audit as audit
+from clinigate.store.tables.access import sessions as sessions
 from clinigate.store.tables.base import metadata as metadata
 from clinigate.store.tables.log import answers as answers
 from clinigate.store.tables.log import predictions as predictions

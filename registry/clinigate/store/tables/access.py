@@ -3,6 +3,7 @@
 from sqlalchemy import (
     JSON,
     Column,
+    ForeignKey,
     Integer,
     Table,
     Text,
@@ -19,6 +20,17 @@ api_keys = Table(
     Column("sha256", Text, nullable=False, unique=True),
     Column("created_at", Instant, nullable=False),
     Column("revoked_at", Instant),
+)
+
+# Dashboard sessions, and the single-use links that start one.
+sessions = Table(
+    "sessions",
+    metadata,
+    Column("sha256", Text, primary_key=True),
+    Column("kind", Text, nullable=False),
+    Column("key_id", Integer, ForeignKey("api_keys.id"), nullable=False),
+    Column("created_at", Instant, nullable=False),
+    Column("expires_at", Instant, nullable=False),
 )
 
 audit = Table(

@@ -1,0 +1,113 @@
+"""Who is logged in to the dashboard. As with keys, only the hash of a session or a link is stored."""
+
+import secrets
+from contextlib import suppress
+from dataclasses import fields
+from datetime import UTC, datetime, timedelta
+from typing import Any, Literal
+
+from sqlalchemy import Connection, Row, select
+
+from clinigate.contracts.errors import BadInput, NotFound, Refused, StoreUnavailable
+from clinigate.store import audit
+from clinigate.store.database import Store
+from clinigate.store.keys import Key, Role, active_keys, key_hash
+from clinigate.store.tables import api_keys, sessions
+
+MAY_LOG_IN: tuple[Role, ...] = ("analyst", "admin")
+LINK_LIFE = timedelta(minutes=15)
+IDLE_LIFE = timedelta(hours=1)
+LONGEST_LIFE = timedelta(hours=12)
+RENEW_EVERY = timedelta(minutes=5)
+
+Kind = Literal["session", "link"]
+_KEY = [api_keys.c[field.name] for field in fields(Key)]
+
+
+def new_secret() -> str:
+    return secrets.token_urlsafe(32)
+
+
+def log_in(store: Store, key: str) -> str:
+    """Start a session for an API key's holder, and return its secret."""
+    holder = active_keys(store).get(key_hash(key.strip().encode()))
+    if holder is None:
+        raise Refused("This key is unknown or revoked.")
+    if holder.role not in MAY_LOG_IN:
+        raise Refused(f"This key's role is {holder.role}. The dashboard needs an analyst's or an admin's.")
+    with store.transaction() as connection:
+        return _start(connection, holder, "key")
+
+
+def create_link(store: Store, name: str) -> tuple[str, datetime]:
+    """A secret that logs a key's holder in once, and when it stops working."""
+    holder = next((key for key in active_keys(store).values() if key.name == name), None)
+    if holder is None:
+        raise NotFound(f"No key named {name} is in use. See `clinigate keys list`.")
+    if holder.role not in MAY_LOG_IN:
+        raise BadInput(f"{name} has the role {holder.role}. Name an analyst's or an admin's key.")
+    with store.transaction() as connection:
+        audit.record(connection, store.actor, "create link", name)
+        return _issue(connection, "link", holder, LINK_LIFE)
+
+
+def follow_link(store: Store, link: str) -> str:
+    """Use a link up, and return the secret of the session that it starts."""
+    # Looking first keeps strangers' guesses from taking the write lock.
+    with store.connect() as connection:
+        found = _find(connection, "link", link)
+    if found:
+        with store.transaction() as connection:
+            if connection.execute(sessions.delete().where(_is(link))).rowcount:
+                return _start(connection, Key(*found[: len(_KEY)]), "link")
+    raise Refused("This link has expired or has been used. Ask for another, or log in with a key.")
+
+
+def holder_of(store: Store, session: str) -> Key | None:
+    """Whose session this is, if it and its key still work. Use keeps it alive, up to a limit."""
+    with store.connect() as connection:
+        found = _find(connection, "session", session)
+    if found is None:
+        return None
+    *key, started, expires = found
+    renewed = min(datetime.now(UTC) + IDLE_LIFE, started + LONGEST_LIFE)
+    if renewed - expires > RENEW_EVERY:
+        # A full disk is a time to be able to read the dashboard.
+        with suppress(StoreUnavailable), store.connect() as connection:
+            connection.execute(sessions.update().where(_is(session)).values(expires_at=renewed))
+    return Key(*key)
+
+
+def log_out(store: Store, session: str) -> None:
+    with store.connect() as connection:
+        connection.execute(sessions.delete().where(_is(session)))
+
+
+def _is(secret: str) -> Any:
+    return sessions.c.sha256 == key_hash(secret.encode(errors="replace"))
+
+
+def _find(connection: Connection, kind: Kind, secret: str) -> Row[Any] | None:
+    query = select(*_KEY, sessions.c.created_at, sessions.c.expires_at).join_from(sessions, api_keys)
+    works = sessions.c.expires_at > datetime.now(UTC), api_keys.c.revoked_at.is_(None)
+    return connection.execute(query.where(_is(secret), sessions.c.kind == kind, *works)).first()
+
+
+def _start(connection: Connection, holder: Key, using: str) -> str:
+    audit.record(connection, holder.name, "log in", holder.name, using=using)
+    return _issue(connection, "session", holder, IDLE_LIFE)[0]
+
+
+def _issue(connection: Connection, kind: Kind, holder: Key, life: timedelta) -> tuple[str, datetime]:
+    secret, now = new_secret(), datetime.now(UTC)
+    connection.execute(sessions.delete().where(sessions.c.expires_at < now))
+    connection.execute(
+        sessions.insert().values(
+            sha256=key_hash(secret.encode()),
+            kind=kind,
+            key_id=holder.id,
+            created_at=now,
+            expires_at=now + life,
+        )
+    )
+    return secret, now + life

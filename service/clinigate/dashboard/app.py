@@ -1,0 +1,93 @@
+"""The dashboard as an application of its own, so that even its 404s are pages and carry its headers."""
+
+from http import HTTPStatus
+from urllib.parse import quote
+
+from litestar import Litestar, Response, asgi, get
+from litestar.datastructures import MutableScopeHeaders, State
+from litestar.di import Provide
+from litestar.exceptions import HTTPException
+from litestar.types import ControllerRouterHandler, Message, Receive, Scope, Send
+
+from clinigate.api.problems import Problem, as_problem
+from clinigate.api.service import Service
+from clinigate.contracts.errors import BadInput, NotFound, Refused, StoreUnavailable
+from clinigate.dashboard import login, overview
+from clinigate.dashboard.pages import POLICY, ROOT, Page, redirect, render, stylesheet, url
+from clinigate.dashboard.visits import PUBLIC, AnyRequest, NotLoggedIn, current_visit, guard
+
+LARGEST_FORM = 100_000
+HEADERS = {
+    "content-security-policy": POLICY,
+    "cache-control": "no-store",
+    "x-frame-options": "DENY",
+    "x-content-type-options": "nosniff",
+    "referrer-policy": "same-origin",
+    "cross-origin-opener-policy": "same-origin",
+    "cross-origin-resource-policy": "same-origin",
+}
+
+
+def routes(service: Service) -> list[ControllerRouterHandler]:
+    """For the server's app factory."""
+    dashboard = Litestar(
+        route_handlers=[
+            _style,
+            *login.HANDLERS,
+            *overview.HANDLERS,
+        ],
+        guards=[guard],
+        dependencies={"visit": Provide(current_visit, sync_to_thread=False)},
+        state=State({"store": service.store}),
+        exception_handlers={Exception: _error_page},
+        request_max_body_size=LARGEST_FORM,
+        openapi_config=None,
+        logging_config=None,
+        debug=False,
+    )
+
+    @asgi(ROOT, is_mount=True, copy_scope=True)
+    async def mounted(scope: Scope, receive: Receive, send: Send) -> None:
+        async def with_headers(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                headers = MutableScopeHeaders(message)
+                for name, value in HEADERS.items():
+                    headers.setdefault(name, value)
+            await send(message)
+
+        await dashboard(scope, receive, with_headers)
+
+    return [mounted, _home]
+
+
+@get("/")
+async def _home() -> Page:
+    return redirect(ROOT)
+
+
+@get("/style.css", opt=PUBLIC, sync_to_thread=True)
+def _style() -> Page:
+    return Response(stylesheet(), media_type="text/css")
+
+
+def _error_page(request: AnyRequest, error: Exception) -> Page:
+    if isinstance(error, NotLoggedIn):
+        query = request.scope["query_string"].decode("latin-1")
+        wanted = ROOT + quote(request.scope["path"].rstrip("/"), safe="/@") + f"?{query}" * bool(query)
+        return redirect(url("/login", next=wanted if request.method == "GET" and wanted != ROOT else None))
+    problem = _problem(error)
+    context = {"visit": request.state.visit} if "visit" in request.state else {}
+    heading = HTTPStatus(problem.status).phrase.capitalize()
+    return render("error.html", problem.status, heading=heading, message=str(problem), **context)
+
+
+def _problem(error: Exception) -> Problem:
+    for kind, status in ((NotFound, 404), (BadInput, 400), (Refused, 409)):
+        if isinstance(error, kind):
+            return Problem(status, str(error))
+    if isinstance(error, StoreUnavailable):
+        return Problem(503, "The database is busy or cannot be used, and nothing was changed. Try again.")
+    if isinstance(error, HTTPException) and error.status_code < 500:
+        known = {404: "There is no page at this address.", 413: "What was sent is too large."}
+        return Problem(error.status_code, known.get(error.status_code, "This request cannot be understood."))
+    return as_problem(error)

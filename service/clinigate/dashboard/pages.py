@@ -1,0 +1,57 @@
+"""From a template to a response, with the reports' macros, filters and style to hand."""
+
+from functools import cache
+from typing import Any
+from urllib.parse import urlencode
+
+from jinja2 import ChoiceLoader, Environment, PackageLoader
+from litestar import Response
+from litestar.response import Redirect
+from markupsafe import Markup, escape
+
+from clinigate.reports.pages import shared_environment
+
+ROOT = "/dashboard"
+POLICY = (
+    "default-src 'none'; style-src 'self'; img-src data:; form-action 'self'; base-uri 'none'; "
+    "frame-ancestors 'none'"
+)
+Page = Response[Any]
+
+
+def url(path: str = "", /, **query: object) -> str:
+    """The address of a page of the dashboard. Blank parameters are left out."""
+    given = {name: value for name, value in query.items() if value not in (None, "")}
+    return f"{ROOT}{path}?{urlencode(given)}" if given else f"{ROOT}{path}"
+
+
+def redirect(address: str) -> Page:
+    return Redirect(address, status_code=303)
+
+
+def render(template: str, status: int = 200, /, **context: object) -> Page:
+    text = _environment().get_template(template).render(context)
+    return Response(text, status_code=status, media_type="text/html")
+
+
+@cache
+def stylesheet() -> str:
+    return "\n".join(_environment().get_template(name).render() for name in ("style.css", "dashboard.css"))
+
+
+def _with_code(text: str) -> Markup:
+    """Messages put commands between backticks."""
+    parts = [escape(part) for part in text.split("`")]
+    if len(parts) % 2 == 0:
+        return escape(text)
+    parts[1::2] = [Markup("<code>%s</code>") % part for part in parts[1::2]]
+    return Markup().join(parts)
+
+
+@cache
+def _environment() -> Environment:
+    loader = ChoiceLoader([PackageLoader("clinigate.dashboard"), PackageLoader("clinigate.reports")])
+    environment = shared_environment().overlay(loader=loader)
+    environment.filters = environment.filters | {"with_code": _with_code}
+    environment.globals = {**environment.globals, "url": url}
+    return environment
