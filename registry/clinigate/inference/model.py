@@ -11,9 +11,8 @@ from numpy.typing import ArrayLike, NDArray
 from clinigate.contracts.errors import ClinigateError, Damaged
 from clinigate.contracts.manifest import Manifest
 from clinigate.inference.records import BadRecord, RecordEncoder
-from clinigate.inference.runtime import Device, open_session
+from clinigate.inference.runtime import INPUT, OUTPUT, Device, open_session
 
-INPUT, OUTPUT = "inputs", "risk"
 PROBE_TOLERANCE = 1e-5
 ROWS_AT_ONCE = 16_384
 MOST_THREADS = 8
@@ -24,6 +23,11 @@ class Graph:
     """An ONNX graph from `inputs`, float32 [rows, inputs] as `Input` encodes them, to `risk`, one a row."""
 
     def __init__(self, graph: bytes, device: Device = "cpu") -> None:
+        self._rows_a_run = ROWS_AT_ONCE
+        if b"TreeEnsembleRegressor" in graph:
+            from clinigate.inference.acceleration import accelerate  # other graphs need not load onnx
+
+            graph, self._rows_a_run = accelerate(graph) or (graph, ROWS_AT_ONCE)
         self._session: Any = open_session(graph, device)
 
     def risks(self, rows: ArrayLike) -> NDArray[np.float64]:
@@ -32,16 +36,17 @@ class Graph:
         risks = np.empty(len(matrix))
 
         def run(start: int) -> None:
-            part = np.ascontiguousarray(matrix[start : start + ROWS_AT_ONCE], dtype=np.float32)
-            risks[start : start + len(part)] = self._session.run([OUTPUT], {INPUT: part})[0].reshape(
-                len(part)
-            )
+            share = np.ascontiguousarray(matrix[start : start + ROWS_AT_ONCE], dtype=np.float32)
+            for at in range(0, len(share), self._rows_a_run):
+                part = share[at : at + self._rows_a_run]
+                found = self._session.run([OUTPUT], {INPUT: part})[0]
+                risks[start + at : start + at + len(part)] = found.reshape(len(part))
 
         if len(matrix) > ROWS_AT_ONCE:
             # Splitting rows, not trees, between cores keeps every sum in the same order.
             with ThreadPoolExecutor(min(os.cpu_count() or 1, MOST_THREADS)) as cores:
                 list(cores.map(run, range(0, len(matrix), ROWS_AT_ONCE)))
-        elif len(matrix):
+        else:
             run(0)
         risks[(risks < 0) | (risks > 1)] = np.nan
         return risks

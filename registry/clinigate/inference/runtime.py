@@ -11,6 +11,7 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 import onnxruntime
 
 Device = Literal["auto", "cpu", "cuda"]
+INPUT, OUTPUT = "inputs", "risk"
 CUDA, CPU = "CUDAExecutionProvider", "CPUExecutionProvider"
 NO_CUDA = (
     "CUDA was asked for, but ONNX Runtime cannot use it here. Check the NVIDIA driver and the CUDA and cuDNN "

@@ -12,7 +12,8 @@ from clinigate import stats
 from clinigate.contracts.distribution import Distribution
 from clinigate.contracts.errors import Refused
 from clinigate.contracts.manifest import Manifest, Recalibration
-from clinigate.inference.model import OUTPUT, Graph, Model
+from clinigate.inference.model import Graph, Model
+from clinigate.inference.runtime import OUTPUT
 from clinigate.stats.sample import CLIP
 from clinigate.training.export import TOLERANCE
 

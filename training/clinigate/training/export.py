@@ -8,9 +8,9 @@ import numpy as np
 
 from clinigate.contracts.errors import Refused
 from clinigate.contracts.inputs import Input
+from clinigate.inference.graphs import GraphWriter
 from clinigate.inference.model import ROWS_AT_ONCE, Graph
 from clinigate.training.features import Features, Matrix
-from clinigate.training.graphs import GraphWriter
 from clinigate.training.learners import Learner
 
 TOLERANCE = 1e-5
@@ -28,8 +28,8 @@ class FittedModel:
         return self.learner.predict(self.features.apply(rows))
 
     def export(self) -> bytes:
-        graph = GraphWriter(len(self.inputs))
-        return graph.finish(self.learner.export(graph, self.features.export(graph)))
+        graph = GraphWriter()
+        return graph.finish(len(self.inputs), self.learner.export(graph, self.features.export(graph)))
 
 
 def check_parity(model: FittedModel, graph: Graph, held_out: Matrix) -> float:

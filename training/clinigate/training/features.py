@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from clinigate.contracts.inputs import Input
-from clinigate.inference.model import INPUT
-from clinigate.training.graphs import GraphWriter
+from clinigate.inference.graphs import GraphWriter
+from clinigate.inference.runtime import INPUT
 
 Matrix = NDArray[np.float64]
 

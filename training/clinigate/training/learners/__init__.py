@@ -5,8 +5,8 @@ from collections.abc import Callable
 from pkgutil import resolve_name
 from typing import Any, ClassVar, NamedTuple, Self
 
+from clinigate.inference.graphs import GraphWriter
 from clinigate.training.features import Matrix
-from clinigate.training.graphs import GraphWriter
 
 Progress = Callable[[int, int | None], None]
 """Told the work done and the total."""

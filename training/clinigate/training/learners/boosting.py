@@ -8,8 +8,8 @@ import numpy as np
 import xgboost
 from onnx import TensorProto
 
+from clinigate.inference.graphs import ML_DOMAIN, GraphWriter
 from clinigate.training.features import Matrix
-from clinigate.training.graphs import ML_DOMAIN, GraphWriter
 from clinigate.training.learners import Examples, Learner, Progress
 
 DEPTHS = (2, 3, 4)

@@ -8,8 +8,8 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss
 from threadpoolctl import threadpool_limits
 
+from clinigate.inference.graphs import GraphWriter
 from clinigate.training.features import Matrix
-from clinigate.training.graphs import GraphWriter
 from clinigate.training.learners import Examples, Learner, Progress
 
 # A weaker penalty would give a rare level with no events a risk near zero, and tuning would not notice.

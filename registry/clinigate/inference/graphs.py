@@ -1,4 +1,4 @@
-"""Writing an ONNX graph to the convention that `clinigate.inference` runs."""
+"""Writing an ONNX graph to the convention that `Graph` runs."""
 
 from typing import Any
 
@@ -6,7 +6,7 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
-from clinigate.inference.model import INPUT, OUTPUT
+from clinigate.inference.runtime import INPUT, OUTPUT
 
 ML_DOMAIN = "ai.onnx.ml"
 # Fixed, and old enough for any maintained runtime, so that a newer onnx does not change the bytes.
@@ -15,29 +15,29 @@ OPSETS = {"": 17, ML_DOMAIN: 3}
 
 
 class GraphWriter:
-    def __init__(self, input_count: int) -> None:
-        self._input_count = input_count
-        self._nodes: list[onnx.NodeProto] = []
-        self._constants: list[TensorProto] = []
+    def __init__(self, prefix: str = "") -> None:
+        self._prefix = prefix
+        self.nodes: list[onnx.NodeProto] = []
+        self.constants: list[TensorProto] = []
 
     def add(self, operator: str, *operands: str | np.ndarray, **attributes: Any) -> str:
         """Append a node and return its result's name. An operand is such a name, or a constant."""
         names = [operand if isinstance(operand, str) else self._constant(operand) for operand in operands]
-        result = f"{operator.lower()}_{len(self._nodes)}"
-        self._nodes.append(helper.make_node(operator, names, [result], **attributes))
+        result = f"{self._prefix}{operator.lower()}_{len(self.nodes)}"
+        self.nodes.append(helper.make_node(operator, names, [result], **attributes))
         return result
 
     def double(self, operand: str) -> str:
         return self.add("Cast", operand, to=TensorProto.DOUBLE)
 
-    def finish(self, risk: str) -> bytes:
+    def finish(self, input_count: int, risk: str) -> bytes:
         """The file's content, given the name of the risk, a double of shape [rows, 1]."""
         graph = helper.make_graph(
-            [*self._nodes, helper.make_node("Identity", [risk], [OUTPUT])],
+            [*self.nodes, helper.make_node("Identity", [risk], [OUTPUT])],
             "clinigate",
-            [helper.make_tensor_value_info(INPUT, TensorProto.FLOAT, ["rows", self._input_count])],
+            [helper.make_tensor_value_info(INPUT, TensorProto.FLOAT, ["rows", input_count])],
             [helper.make_tensor_value_info(OUTPUT, TensorProto.DOUBLE, ["rows", 1])],
-            self._constants,
+            self.constants,
         )
         opsets = [helper.make_opsetid(domain, version) for domain, version in OPSETS.items()]
         model = helper.make_model(
@@ -48,5 +48,7 @@ class GraphWriter:
         return content
 
     def _constant(self, values: np.ndarray) -> str:
-        self._constants.append(numpy_helper.from_array(values, f"constant_{len(self._constants)}"))
-        return self._constants[-1].name
+        self.constants.append(
+            numpy_helper.from_array(values, f"{self._prefix}constant_{len(self.constants)}")
+        )
+        return self.constants[-1].name
