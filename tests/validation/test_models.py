@@ -181,3 +181,18 @@ def test_inputs_that_are_filled_in_are_no_excuse(similar, tmp_path):
         ward = ward.assign(readmitted=(rng.random(4000) < risks(ward, tmp_path)).astype(int))
         result = validate(pd.concat([similar.assign(ward="A"), ward]), subgroups=["ward"])
         assert result.subgroups["ward"]["B"].status == status
+
+
+def test_naming_another_id_column_does_not_hide_fitted_patients(development, similar):
+    table = pd.concat([similar, pd.read_csv(development)[:3000]]).astype({"discharge_date": str})
+    table["study_no"] = np.arange(len(table))
+    for options in ({"patient": "study_no"}, {"plan": Plan(columns={"patient_id": {"column": "study_no"}})}):
+        assert validate(table, **options).excluded == {"the model was fitted on this patient": 3000}
+
+
+@pytest.mark.parametrize(("old", "new"), [("^", "MRN"), ("-", ""), (r"\D", ""), ("P0+", "P")])
+def test_fitted_patients_with_ids_written_another_way_do_not_open_the_gate(development, old, new):
+    table = pd.read_csv(development)
+    validate(table.assign(patient_id=table.patient_id.str.replace(old, new, regex=True)))
+    with pytest.raises(sdk.Refused, match="written another way"):
+        sdk.promote("readmission@1", "live")

@@ -2,7 +2,7 @@
 
 from clinigate.cohorts.chunks import Chunk, read_chunks
 from clinigate.cohorts.cohort import MISSING_LEVEL, Cohort, Exclusions, Kind, Reason, Subgroup
-from clinigate.cohorts.columns import Columns, read_columns
+from clinigate.cohorts.columns import Columns, heading_of, read_columns
 from clinigate.cohorts.drafts import draft_plan
 from clinigate.cohorts.formats import Data, column_names
 from clinigate.cohorts.headers import find_column
@@ -31,6 +31,7 @@ __all__ = [
     "draft_plan",
     "find_column",
     "from_percent",
+    "heading_of",
     "read_chunks",
     "read_cohort",
     "read_columns",

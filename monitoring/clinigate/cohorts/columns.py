@@ -22,6 +22,12 @@ from clinigate.contracts.inputs import Input
 from clinigate.contracts.plan import Plan, Source
 
 
+def heading_of(plan: Plan, name: str) -> str:
+    """What the file calls a column. "" where the plan says that it has none."""
+    columns = [entry.column for key, entry in plan.columns.items() if name_key(key) == name_key(name)]
+    return name if not columns or columns[-1] is None else columns[-1]
+
+
 class Layout:
     """Where each wanted column is in an opened table."""
 
@@ -35,7 +41,7 @@ class Layout:
     ) -> None:
         self.plan, self.inputs = plan, inputs
         self._entries = {name_key(name): entry for name, entry in plan.columns.items()}
-        headings = {name: self._heading(name) for name in (*names, *(spec.name for spec in inputs))}
+        headings = {name: heading_of(plan, name) for name in (*names, *(spec.name for spec in inputs))}
         self.source = open_source(data, [heading for heading in headings.values() if heading], plan.sheet)
         self.positions = {
             name: at
@@ -69,10 +75,6 @@ class Layout:
 
     def input(self, name: str) -> Input | None:
         return next((spec for spec in self.inputs if name_key(spec.name) == name_key(name)), None)
-
-    def _heading(self, name: str) -> str:
-        column = self.entry(name).column
-        return name if column is None else column
 
     def _position(self, name: str, heading: str) -> int | None:
         spec = self.input(name)

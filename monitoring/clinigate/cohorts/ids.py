@@ -1,5 +1,6 @@
 """Patient and encounter ids, as integer codes."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -14,6 +15,8 @@ from clinigate.cohorts.arrays import Arrow, Mask, matches, strings, to_arrow, to
 from clinigate.cohorts.cells import Cells
 from clinigate.cohorts.numbers import is_missing
 from clinigate.contracts.spelling import fold_patient
+
+_SAMPLE = 2000
 
 
 @dataclass(frozen=True)
@@ -41,6 +44,29 @@ class Ids:
         """For each row, whether its id is one of these. A blank never is."""
         wanted = _fold(strings(list(ids)))
         return np.asarray(to_numpy(pc.is_in(self.keys, wanted))[self.codes] & ~self.blank)
+
+    def share_resembling(self, ids: Iterable[str]) -> float:
+        """The share of these ids that may be one of `ids` but for a prefix, padding or punctuation."""
+        ours = self.keys.take(to_arrow(np.arange(0, self.count, self.count // _SAMPLE + 1)))
+        theirs, alike = strings(list(ids)), set()
+        # By the numbers in an id, and then by its digits as one number.
+        for pattern, gap in ((r"\D+0*", " "), (r"\D+", "")):
+            here, there = (
+                pc.utf8_trim(pc.ascii_ltrim(pc.replace_substring_regex(side, pattern, gap), "0 "), " ")
+                for side in (ours, theirs)
+            )
+            shared, letters = pc.is_in(there, here), dict[str, set[str]]()
+            for number, name in zip(
+                *(side.filter(shared).to_pylist() for side in (there, theirs)), strict=True
+            ):
+                letters.setdefault(number, set()).add(_letters(name))
+            alike |= {
+                name
+                for number, name in zip(here.to_pylist(), ours.to_pylist(), strict=True)
+                for other in letters.get(number, ())
+                if number and (other in _letters(name) or _letters(name) in other)
+            }
+        return len(alike) / max(len(ours), 1)
 
     def codes_in(self, other: "Ids") -> NDArray[np.int32]:
         """For each row, the code that another file gives the same id, or -1. A blank matches nothing."""
@@ -85,3 +111,7 @@ def _fold(texts: Arrow) -> Arrow:
             folded, rows, strings(list(map(fold_patient, texts.filter(rows).to_pylist())))
         )
     return folded
+
+
+def _letters(name: str) -> str:
+    return re.sub(r"[\W\d_]", "", name)

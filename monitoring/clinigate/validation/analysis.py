@@ -26,6 +26,7 @@ from clinigate.validation.study import Study
 from clinigate.validation.subgroups import by_period, by_subgroup, periods_of
 
 Tables = dict[str, dict[str, Subgroup]]
+LOOKALIKES_BY_CHANCE = 0.01
 
 
 def analyse(study: Study, reference: "Data | None" = None) -> Validation:
@@ -164,7 +165,19 @@ def _caveats(study: Study, limits: LimitsUsed) -> list[str]:
     # The manifest's own development AUC sets the default, whatever the plan claims it was.
     default = limits_for(Limits(), manifest.held_out.auc if manifest.held_out else None, risks)
     made_up = ["the patients were simulated"] * (study.analysed.simulated and not manifest.simulated)
-    return looser_limits(limits, default) + unchecked_subgroups(manifest, study.analysed) + made_up
+    return (
+        looser_limits(limits, default)
+        + unchecked_subgroups(manifest, study.analysed)
+        + made_up
+        + _seen(study)
+    )
+
+
+def _seen(study: Study) -> list[str]:
+    ids, fitted = study.analysed.patient, study.candidate.fitted if study.candidate else ()
+    if ids and fitted and ids.share_resembling(fitted) > LOOKALIKES_BY_CHANCE:
+        return ["some ids look like those of patients whom the model was fitted on, written another way"]
+    return []
 
 
 def _periods(study: Study, sample: stats.Sample) -> dict[str, Any]:

@@ -19,6 +19,7 @@ from clinigate.cohorts import (
     Times,
     column_names,
     find_column,
+    heading_of,
     read_cohort,
 )
 from clinigate.cohorts.arrays import strings
@@ -90,8 +91,7 @@ def _read_both(scores_file: Data, events_file: Data, plan: Plan) -> tuple[Cohort
     headers = {False: column_names(scores_file, plan, known), True: column_names(events_file, plan, known)}
 
     def has(name: str, header: Sequence[str]) -> bool:
-        mapped = plan.columns.get(find_column(name, list(plan.columns)) or name)
-        return find_column((mapped and mapped.column) or name, header) is not None
+        return find_column(heading_of(plan, name) or name, header) is not None
 
     def in_events(name: str) -> bool:
         return has(name, headers[True])

@@ -8,7 +8,17 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import NDArray
 
-from clinigate.cohorts import Cohort, Data, Kind, Reason, find_column, read_for_model
+from clinigate.cohorts import (
+    Cohort,
+    Data,
+    Ids,
+    Kind,
+    Reason,
+    find_column,
+    heading_of,
+    read_cohort,
+    read_for_model,
+)
 from clinigate.contracts.errors import BadInput, Refused
 from clinigate.contracts.plan import Plan
 from clinigate.validation.planning import distinct
@@ -37,7 +47,9 @@ def score_cohort(
             raise BadInput(f"{cohort.name} has no column {name!r} for a subgroup. Check its spelling.")
     if {cohort.sha256, selection_sha256(cohort)} & set(manifest.fitted_on):
         raise Refused(f"The model was fitted on {cohort.name}, which would flatter it. {OTHER_PATIENTS}")
-    cohort = _without_fitted(cohort, fitted)
+    if fitted:
+        for ids in (cohort.patient, _usual_ids(source, cohort.plan, manifest.patient)):
+            cohort = _without_fitted(cohort, ids, fitted)
     risks = risks_of(cohort, model)
     cohort = replace(cohort, score=risks, scale="probability")
     cohort = cohort.leave_out(np.isnan(risks), Kind.UNSCORED, "the model gave no risk")
@@ -59,12 +71,23 @@ def risks_of(cohort: Cohort, model: "Model") -> NDArray[np.float64]:
     return risks
 
 
-def _without_fitted(cohort: Cohort, fitted: Set[str]) -> Cohort:
-    if not fitted or cohort.patient is None:
+def _usual_ids(source: Data, plan: Plan, usual: str | None) -> Ids | None:
+    """The manifest's patient column, where the file has it but the plan chose another."""
+    chosen = heading_of(plan, plan.patient or "")
+    if not usual or not chosen or find_column(usual, [chosen]):
+        return None
+    # The chosen column is wanted too, so that the same header and sheet are found.
+    return read_cohort(
+        source, Plan(sheet=plan.sheet, patient=usual, encounter=chosen), optional=[usual]
+    ).patient
+
+
+def _without_fitted(cohort: Cohort, ids: Ids | None, fitted: Set[str]) -> Cohort:
+    if ids is None:
         return cohort
     eligible = ~cohort.exclusions.of_kind(Kind.NOT_A_PATIENT, Kind.INELIGIBLE)
-    seen = cohort.patient.among(fitted) & eligible
-    if seen.any() and not (eligible & ~seen & ~cohort.patient.blank).any():
+    seen = ids.among(fitted) & eligible
+    if seen.any() and not (eligible & ~seen & ~ids.blank).any():
         raise Refused(f"The model was fitted on every eligible patient in {cohort.name}. {OTHER_PATIENTS}")
     return cohort.leave_out(seen, *FITTED)
 
