@@ -196,3 +196,18 @@ def test_fitted_patients_with_ids_written_another_way_do_not_open_the_gate(devel
     validate(table.assign(patient_id=table.patient_id.str.replace(old, new, regex=True)))
     with pytest.raises(sdk.Refused, match="written another way"):
         sdk.promote("readmission@1", "live")
+
+
+@pytest.mark.parametrize("rule", [{"min": 0}, {"keep": ["0", "1"]}, {"drop": ["unknown"]}])
+def test_a_rule_cannot_excuse_missing_outcomes(similar, rule):
+    table = similar.assign(readmitted=similar.readmitted.astype(str).mask(similar.index < 800, "unknown"))
+    result = validate(table, plan=Plan(eligibility=[{"column": "readmitted", **rule}]))
+    assert (unmet(result), result.excluded) == (["completeness"], {"missing outcome": 800})
+
+
+def test_choosing_patients_by_their_outcome_needs_an_override(similar):
+    table = similar.assign(readmitted=similar.readmitted.mask(similar.index < 800, 2))
+    result = validate(table, positive="1", plan=Plan(eligibility=[{"column": "readmitted", "drop": [2]}]))
+    assert (result.verdict, result.overall.n) == ("pass", 7200)
+    with pytest.raises(sdk.Refused, match="chosen by their outcome"):
+        sdk.promote("readmission@1", "live")

@@ -227,3 +227,10 @@ def test_scores_need_no_database_and_no_runtime(patients, tmp_path, home):
     assert not imported & {"onnxruntime", "sqlalchemy"}
     assert not home.exists()
     assert "--out DIR lists them by line" in done.stdout
+
+
+def test_a_rule_cannot_excuse_missing_scores(patients, validate):
+    table = patients(6000)
+    table.loc[:599, "risk"] = None
+    result = validate(table, plan=Plan(eligibility=[{"column": "risk", "min": 0}]))
+    assert (result.verdict, result.excluded) == ("inconclusive", {"risk is missing": 600})

@@ -15,6 +15,7 @@ from clinigate.cohorts.encoding import check_input, encode_input
 from clinigate.cohorts.filters import apply_rule
 from clinigate.cohorts.formats import Data
 from clinigate.cohorts.headers import name_key
+from clinigate.cohorts.numbers import is_missing
 from clinigate.cohorts.outcomes import read_outcomes, read_scores
 from clinigate.cohorts.times import Times, read_times
 from clinigate.contracts.distribution import Distribution
@@ -163,6 +164,10 @@ class _Reader:
             raise BadInput(f"No row of {self.layout.source.name} meets the rule '{rule}'. Correct the plan.")
         if rule.drop and not rows[patients].any():
             self.notes.append(f"The rule '{rule}' left out no row. Check its spelling.")
+        at = self.layout.positions
+        if at.get(rule.column) in [at[name] for name in (self.plan.outcome, self.plan.score) if name]:
+            # Having no outcome or no score counts against a pass, whatever a rule says of it.
+            rows = rows & ~(blank if rule.numeric else is_missing(self.columns.cells(rule.column).texts()))
         self._leave_out(rows & ~blank, Kind.INELIGIBLE, f"not eligible: the rule is that {rule}")
         self._leave_out(
             rows & blank, Kind.INELIGIBLE, f"not known to be eligible: no value for {rule.column}"

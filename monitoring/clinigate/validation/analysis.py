@@ -18,7 +18,13 @@ from clinigate.validation.comparison import comparison
 from clinigate.validation.drift import ranked_drift
 from clinigate.validation.measures import Overall, Status, Subgroup
 from clinigate.validation.performance import judged_measures, overall, targets
-from clinigate.validation.planning import limits_for, looser_limits, unchecked_subgroups, without_ids
+from clinigate.validation.planning import (
+    chosen_by_outcome,
+    limits_for,
+    looser_limits,
+    unchecked_subgroups,
+    without_ids,
+)
 from clinigate.validation.repeated import repeated
 from clinigate.validation.result import CohortTested, Criterion, Drift, LimitsUsed, Step, Validation
 from clinigate.validation.scoring import SUPERSEDED
@@ -42,6 +48,7 @@ def analyse(study: Study, reference: "Data | None" = None) -> Validation:
         study.beside_training() if reference is None else study.beside(reference), subgroups, plan.min_cell
     )
     criteria, caveats = _criteria(study, whole, tested, subgroups, limits), _caveats(study, limits)
+    caveats += chosen_by_outcome(study.cohort)
     decided, crowd = verdict.decide(criteria), advice.crowd(whole)
     more = advice.more_patients(criteria, judged, limits, sample) if decided == "inconclusive" else None
     if decided == "pass":

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from clinigate.cohorts import MISSING_LEVEL, Cohort, find_column, from_percent
+from clinigate.cohorts import MISSING_LEVEL, Cohort, find_column, from_percent, heading_of
 from clinigate.contracts.eligibility import Eligibility
 from clinigate.contracts.errors import BadInput
 from clinigate.contracts.manifest import Manifest
@@ -102,6 +102,17 @@ def unchecked_subgroups(manifest: Manifest, analysed: Cohort) -> list[str]:
         elif group.cuts and not set(group.cuts).issuperset(manifest.bands.get(name, ())):
             lapses.append(f"the manifest's subgroup {name} was checked without all of its bands")
     return lapses
+
+
+def chosen_by_outcome(cohort: Cohort) -> list[str]:
+    """Each rule that left patients out for their outcome, which nobody knows when a risk is asked for."""
+    plan, reasons = cohort.plan, [reason.text for reason in cohort.exclusions.counts()]
+    return [
+        f"patients were chosen by their outcome ({rule})"
+        for rule in plan.eligibility
+        if plan.outcome and find_column(heading_of(plan, rule.column), [heading_of(plan, plan.outcome)])
+        if any(text.endswith(str(rule)) for text in reasons)
+    ]
 
 
 def patient_rules(plan: Plan) -> list[Eligibility]:
