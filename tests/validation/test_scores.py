@@ -234,3 +234,21 @@ def test_a_rule_cannot_excuse_missing_scores(patients, validate):
     table.loc[:599, "risk"] = None
     result = validate(table, plan=Plan(eligibility=[{"column": "risk", "min": 0}]))
     assert (result.verdict, result.excluded) == ("inconclusive", {"risk is missing": 600})
+
+
+@pytest.mark.parametrize("code", [-999, -99, 999, 9999])
+def test_a_code_for_no_score_is_never_ranked_as_points(patients, validate, code):
+    table = patients(1000)
+    table["risk"] = (table.risk * 100).round().mask(table.index < 100, code)
+    with pytest.raises(sdk.BadInput, match=f"row 1, column risk: '{code}' .* codes"):
+        validate(table, scale="points")
+    for meaning, rows in (("", 900), (str(code), 1000)):
+        plan = Plan(columns={"risk": {"codes": {str(code): meaning}}})
+        assert validate(table, scale="points", plan=plan).overall.n == rows
+
+
+def test_nines_within_the_scale_are_points_and_absurd_numbers_are_not(patients, validate):
+    table = patients(1000).assign(risk=np.arange(1000.0))
+    assert validate(table, scale="points").overall.n == 1000
+    table.loc[:49, "risk"] = -1.7e308
+    assert validate(table, scale="points").excluded == {"risk is impossible": 50}

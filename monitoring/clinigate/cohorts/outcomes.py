@@ -15,6 +15,8 @@ from clinigate.cohorts.numbers import from_percent
 from clinigate.contracts.plan import Scale
 
 MOST_OUTCOME_LABELS = 20
+MOST_POINTS = 1e15
+_NINES = [sign * (10**digits - 1) for digits in range(2, 9) for sign in (1, -1)]
 _CODE_FOR_UNKNOWN = re.compile(r"-\d+|9+")
 
 
@@ -100,7 +102,10 @@ def read_scores(columns: Columns, name: str, scale: Scale | None, remedy: str) -
             )
         scale = "percent" if signed.any() else "probability"
     if scale == "points":
-        return Scores(values, scale, unreadable, np.zeros(len(values), bool), [])
+        absurd = np.abs(values) > MOST_POINTS
+        values = np.where(absurd, np.nan, values)
+        _refuse_codes_for_no_score(cells, values)
+        return Scores(values, scale, unreadable, absurd, [])
     notes = []
     if scale == "percent" and np.count_nonzero(bare) >= FEWEST_TO_JUDGE and np.nanmax(values) <= 1:
         notes.append(
@@ -113,3 +118,19 @@ def read_scores(columns: Columns, name: str, scale: Scale | None, remedy: str) -
     if mostly(impossible, present & ~impossible):
         raise cells.error(f"is not a {scale}, and nor are most scores. Correct {remedy}.", impossible)
     return Scores(np.where(impossible, np.nan, values), scale, unreadable, impossible, notes)
+
+
+def _refuse_codes_for_no_score(cells: Cells, points: Floats) -> None:
+    """Points have no range that would catch a 999, which would outrank every real score."""
+    nines = np.isin(points, [code for code in _NINES if str(code) not in cells.codes.values()])
+    if not nines.any() or len(rest := points[~nines & ~np.isnan(points)]) < FEWEST_TO_JUDGE:
+        return
+    # A scale may run to 99, but few go below zero.
+    low, high = min(rest.min() * 2, 0), rest.max() + 2 * np.ptp(rest)
+    if (apart := nines & ((points < low) | (points > high))).any():
+        code = int(points[apart.argmax()])
+        raise cells.error(
+            f"is far from the other scores, and may mean no score. Say which in a plan: "
+            f'[columns."{cells.name}"] codes = {{ {code} = "" }}, or codes = {{ {code} = "{code}" }}',
+            apart,
+        )
