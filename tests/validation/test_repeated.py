@@ -170,3 +170,11 @@ def test_an_onset_with_no_time_of_day_is_pointed_out():
     result = run(scores, events.assign(onset=events.onset.dt.date))
     assert result.repeated.events_without_score == 4
     assert any("no time of day" in note for note in result.notes)
+
+
+@pytest.mark.parametrize(("onset", "left_out"), [("Unknown", 1), ("pending", 1), ("None", 0), ("NULL", 0)])
+def test_an_unknown_onset_is_never_a_non_event(onset, left_out):
+    scores, events = tables(onsets=ONSETS | {"unlisted": None})
+    events["onset"] = events.onset.dt.strftime("%Y-%m-%d %H:%M").mask(events.stay == "quiet", onset)
+    result = run(scores, events)
+    assert (result.overall.n, result.overall.events, result.cohort.unusable) == (7 - left_out, 4, left_out)

@@ -15,6 +15,7 @@ from clinigate.cohorts.encoding import check_input, encode_input
 from clinigate.cohorts.filters import apply_rule
 from clinigate.cohorts.formats import Data
 from clinigate.cohorts.headers import name_key
+from clinigate.cohorts.marks import UNKNOWNS, label_key
 from clinigate.cohorts.numbers import is_missing
 from clinigate.cohorts.outcomes import read_outcomes, read_scores
 from clinigate.cohorts.times import Times, read_times
@@ -26,6 +27,7 @@ from clinigate.contracts.manifest import Manifest, Specification
 from clinigate.contracts.plan import Plan
 
 SIMULATED = "simulated"
+UNKNOWN_ONSETS = (UNKNOWNS - {"none"}) | {"?", "#value!", "#ref!", "#num!"}
 ROLES = ("patient", "encounter", "time", "outcome", "score", "compare")
 
 
@@ -219,7 +221,11 @@ class _Reader:
             if span:
                 raise BadInput(f"To take the rows {span}, name their column of dates with --time.")
             return None
-        times, unreadable, notes = read_times(self.columns.cells(plan.time), plan)
+        times, unreadable, notes = read_times(cells := self.columns.cells(plan.time), plan)
+        if plan.time == plan.onset:
+            # A blank onset says that there was no event. "Unknown" does not.
+            unknown = cells.each(lambda label: label_key(label) in UNKNOWN_ONSETS, bool)
+            self._leave_out(unknown, Kind.UNSCORED, f"{plan.time} is unknown")
         self._leave_out(unreadable, Kind.UNSCORED, f"{plan.time} is unreadable")
         self.notes += notes
         if span:
