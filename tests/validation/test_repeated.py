@@ -178,3 +178,11 @@ def test_an_unknown_onset_is_never_a_non_event(onset, left_out):
     events["onset"] = events.onset.dt.strftime("%Y-%m-%d %H:%M").mask(events.stay == "quiet", onset)
     result = run(scores, events)
     assert (result.overall.n, result.overall.events, result.cohort.unusable) == (7 - left_out, 4, left_out)
+
+
+def test_visit_numbers_that_patients_share_are_refused():
+    scores, events = tables()
+    events = pd.concat([events.assign(mrn="first"), events.assign(mrn="second")])
+    with pytest.raises(sdk.BadInput, match="stay is the same for different patients, as at row 7"):
+        run(scores, events, patient="mrn")
+    assert run(scores, events.assign(mrn=["first"] * 6 + [None] * 6), patient="mrn").overall.n == 6

@@ -50,6 +50,8 @@ class Encounters:
 
 def read_encounters(scores_file: Data, events_file: Data, plan: Plan) -> Encounters:
     scores, events = _read_both(scores_file, events_file, plan)
+    for file in (scores, events):
+        _require_one_patient_each(file)
     scored_at, onsets = _read(scores.time), _read(events.time)
     scored_at.require_same_clock(onsets)
     scores = scores.leave_out(_read(scores.encounter).blank, Kind.UNSCORED, f"{plan.encounter} is blank")
@@ -114,6 +116,20 @@ def _read_both(scores_file: Data, events_file: Data, plan: Plan) -> tuple[Cohort
     as_points = {"scale": plan.scale or "points", "compare_scale": plan.compare_scale or "points"}
     scores = read_cohort(scores_file, part(False, outcome=None, **as_points))
     return scores, read_cohort(events_file, part(True, time=plan.onset, score=None, compare=None))
+
+
+def _require_one_patient_each(file: Cohort) -> None:
+    """Where each patient's visits are numbered from 1, different patients' stays would be merged."""
+    if file.patient is None:
+        return
+    rows = np.flatnonzero(~file.patient.blank & ~_read(file.encounter).blank)
+    patient = file.patient.codes[rows]
+    _, first, encounter = np.unique(_read(file.encounter).codes[rows], return_index=True, return_inverse=True)
+    if (shared := patient != patient[first][encounter]).any():
+        raise BadInput(
+            f"In {file.name}, {file.plan.encounter} is the same for different patients, as at row "
+            f"{file.lines[rows[shared.argmax()]]}. Give each encounter an id of its own in both files."
+        )
 
 
 def _match(scores: Cohort, events: Cohort) -> tuple[Cohort, Indexes]:
