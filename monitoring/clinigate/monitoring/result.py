@@ -1,0 +1,221 @@
+"""What monitoring finds. It holds no patient's row, and a count that would point to a few is null."""
+
+from datetime import date, datetime
+from typing import Literal
+
+from clinigate.validation.measures import Measure, Part
+
+State = Literal["alert", "too little data", "not yet matured", "in progress", "not checked", "ok"]
+"""Only "ok" is green. "in progress" waits for its window's end; "not checked" has nothing to judge by."""
+Kind = Literal[
+    "volume",
+    "refused",
+    "missingness",
+    "new_category",
+    "vanished_category",
+    "drift",
+    "alert_rate",
+    "outcomes_missing",
+    "calibration",
+    "discrimination",
+]
+Cause = Literal["blank feed", "unit change", "recoding", "data feed", "case mix", "model", "outcome feed"]
+
+OVERALL, SLOPE, PREDICTIONS, REQUESTS = "overall", "calibration slope", "predictions", "requests"
+"""The subjects that are neither a column nor a subgroup such as "ward: ICU"."""
+
+
+class Finding(Part):
+    """One spell of one problem. Of the spells with the same kind and subject, only the last can hold."""
+
+    kind: Kind
+    subject: str
+    window_start: date
+    """The window whose patients raised it."""
+    since: datetime
+    """When the change seems to have begun."""
+    raised_at: datetime
+    """The first moment at which the checks could tell."""
+    ended_at: datetime | None = None
+    holds: bool
+    title: str
+    message: str
+    """What changed, since when and by how much."""
+    value: float | None = None
+    expected: float | None = None
+    cause: Cause
+    explanation: str
+    """The likely cause, in a sentence."""
+    action: str
+
+
+class Column(Part):
+    """An input or the score, in the reference."""
+
+    name: str
+    kind: Literal["number", "category"]
+    unit: str | None = None
+    labels: list[str]
+    """The bars of its histogram: ranges of a number, or levels."""
+    shares: list[float | None]
+    quartiles: tuple[float, float, float] | None = None
+    missing: float | None
+
+
+class ColumnWindow(Part):
+    """An input or the score, in one window."""
+
+    state: State
+    distance: float | None = None
+    """From the reference, 0 to 1, over the last `pooled` windows. From 0.10 it is large."""
+    pooled: int = 1
+    missing: float | None = None
+    shares: list[float | None] = []
+    """This window's alone, in the order of `Column.labels`. Empty when there is nothing to show."""
+    quartiles: tuple[float, float, float] | None = None
+
+
+class Volume(Part):
+    state: State
+    n: int | None
+    """Predictions, repeats within an encounter included."""
+    usual: float | None = None
+    """What earlier live traffic would bring in as many hours."""
+    refused: int | None = 0
+
+
+class AlertRate(Part):
+    state: State
+    rate: Measure
+    """The share of encounters at or above the threshold."""
+
+
+class Cusum(Part):
+    """Evidence that events are more common (`up`) or rarer (`down`) than predicted."""
+
+    up: float
+    up_limit: float
+    down: float
+    down_limit: float
+
+
+class Group(Part):
+    """The model in one group of patients with matured outcomes."""
+
+    state: State
+    n: int | None
+    events: int | None
+    auc: Measure
+    model_based_concordance: Measure
+    oe: Measure
+
+
+class CalibrationPoint(Part):
+    predicted: float
+    observed: Measure
+
+
+class Comparison(Part):
+    """This shadow version and the live one, on the same patients."""
+
+    auc: Measure
+    live_auc: Measure
+    auc_difference: Measure
+    oe: Measure
+    live_oe: Measure
+
+
+class Performance(Group):
+    """Over one window, or several where one has too few events. Windows pooled together share it."""
+
+    start: date
+    end: date
+    """The last day."""
+    pooled: int = 1
+    slope: Measure
+    curve: list[CalibrationPoint] = []
+    subgroups: dict[str, dict[str, Group]] = {}
+    against_live: Comparison | None = None
+
+
+class Outcomes(Part):
+    state: State
+    matures_on: date | None = None
+    completeness: float | None = None
+    """The share of encounters with an outcome so far."""
+    completeness_flagged: float | None = None
+    completeness_unflagged: float | None = None
+    cusum: Cusum | None = None
+
+
+class Agreement(Part):
+    """This shadow version and the live one, on the same requests. It needs no outcomes."""
+
+    n: int | None
+    mean_score: float | None = None
+    live_mean_score: float | None = None
+    alert_rate: float | None = None
+    live_alert_rate: float | None = None
+    same_flag: float | None = None
+
+
+class Window(Part):
+    start: date
+    end: date
+    """The last day."""
+    finished: bool
+    state: State
+    """The worst of its checks'."""
+    volume: Volume
+    alert_rate: AlertRate
+    score: ColumnWindow
+    inputs: dict[str, ColumnWindow]
+    outcomes: Outcomes
+    performance: Performance | None = None
+    """Null until the outcomes have matured, and where too many are missing."""
+    against_live: Agreement | None = None
+
+
+class Baseline(Part):
+    """The reference cohort."""
+
+    n: int
+    score: Column
+    inputs: dict[str, Column]
+    alert_rate: float | None = None
+    auc: Measure
+    model_based_concordance: Measure
+    oe: Measure
+    slope: Measure
+
+
+class Check(Part):
+    """Where one family of checks stands now."""
+
+    state: State
+    reason: str
+
+
+class Monitoring(Part):
+    title: str
+    state: State
+    """Now: "alert" while a finding holds, and "ok" only if there was enough data to check."""
+    summary: str
+    checks: dict[str, Check]
+    """By "volume", "inputs", "score" and "outcomes"."""
+    as_of: datetime
+    window: Literal["day", "week", "month"]
+    time_zone: str
+    horizon_days: float | None
+    threshold: float | None
+    scale: Literal["probability", "points"]
+    compared_with: str | None = None
+    reference: Baseline | None
+    alerts: list[Finding]
+    """Those that hold come first."""
+    recent: Performance | None = None
+    """The latest quarter of matured outcomes, pooled: the place to read subgroups."""
+    windows: list[Window]
+    """Oldest first, with none skipped."""
+    excluded: dict[str, int] = {}
+    notes: list[str] = []

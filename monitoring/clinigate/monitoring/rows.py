@@ -1,0 +1,65 @@
+"""Predictions as arrays: what the checks take, from a log or from a file."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from datetime import datetime
+from typing import Any, Literal, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+Why = Literal["missing", "unknown level", "impossible", "other"]
+
+
+class Values(NamedTuple):
+    """Numbers or, given `labels`, indexes into them. NaN is missing. Labels are matched to the reference's
+    by spelling, so their order is free, and they may include new ones."""
+
+    values: Floats
+    labels: tuple[str, ...] = ()
+
+
+class Refusal(NamedTuple):
+    """Requests refused at about one time, for one fault."""
+
+    time: datetime
+    field: str
+    """The input at fault, or "" for any other fault. Never a caller's own text."""
+    why: Why = "other"
+    requests: int = 1
+
+
+@dataclass(frozen=True)
+class Rows:
+    """One entry a prediction, in any order."""
+
+    time: NDArray[np.datetime64]
+    """In UTC."""
+    score: Floats
+    """A risk or points. NaN where the model gave none."""
+    inputs: Mapping[str, Values] = field(default_factory=dict)
+    """By the reference's names. One that is left out is blank throughout."""
+    outcome: Floats | None = None
+    """1, 0, or NaN where none has come. Give all that are known: the checks decide what has matured."""
+    patient: NDArray[np.integer[Any]] | None = None
+    """Codes from 0. They need not agree between windows."""
+    counted: NDArray[np.bool_] | None = None
+    """The one prediction that counts for each encounter; by default, all. The others add to volume only."""
+    subgroups: Mapping[str, Values] = field(default_factory=dict)
+    """Attributes. Numbers are cut into the reference's bands, and its subgroups that are inputs are added."""
+    live_score: Floats | None = None
+    """For a shadow version, the live one's risk for the same request, or NaN."""
+    live_flagged: NDArray[np.bool_] | None = None
+
+    def __len__(self) -> int:
+        return len(self.score)
+
+    def take(self, rows: Any) -> Self:
+        changes: dict[str, Any] = {}
+        for name, value in vars(self).items():
+            if isinstance(value, np.ndarray):
+                changes[name] = value[rows]
+            elif value is not None:
+                changes[name] = {key: Values(old.values[rows], old.labels) for key, old in value.items()}
+        return replace(self, **changes)

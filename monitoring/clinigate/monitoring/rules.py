@@ -1,0 +1,62 @@
+"""How a site wants one model watched, and the calendar of windows that follows."""
+
+from collections.abc import Iterator
+from datetime import UTC, date, datetime, time, timedelta
+from typing import Literal
+from zoneinfo import ZoneInfo
+
+from pydantic import Field
+
+from clinigate.contracts.documents import Document
+
+WINDOWS_A_YEAR = {"day": 365, "week": 52, "month": 12}
+
+
+class Rules(Document):
+    """Stored summaries hold while the reference, `window`, `time_zone`, `threshold` and `risks` do."""
+
+    window: Literal["day", "week", "month"] = "week"
+    time_zone: str = "UTC"
+    threshold: float | None = None
+    risks: bool = True
+    """False for points, and where an encounter's highest score counts."""
+    horizon_days: float | None = Field(None, ge=0, le=36_500)
+    """Without one, outcomes are not judged."""
+    lag_days: float = Field(0, ge=0, le=36_500)
+    """How long after the horizon an event can still be reported."""
+    min_cell: int = Field(11, ge=0)
+    compared_with: str | None = None
+    """For a shadow version, the live one's name."""
+
+    @property
+    def windows_a_year(self) -> int:
+        return WINDOWS_A_YEAR[self.window]
+
+    def day(self, moment: datetime) -> date:
+        return moment.astimezone(ZoneInfo(self.time_zone)).date()
+
+    def midnight(self, day: date) -> datetime:
+        """When a day begins at the site, in UTC."""
+        return datetime.combine(day, time(), ZoneInfo(self.time_zone)).astimezone(UTC)
+
+    def window_of(self, moment: datetime) -> date:
+        """The first day of the window that holds this moment. Weeks begin on Monday."""
+        day = self.day(moment)
+        return day - timedelta({"day": 0, "week": day.weekday(), "month": day.day - 1}[self.window])
+
+    def after(self, start: date) -> date:
+        """The first day of the next window."""
+        if self.window == "month":
+            return (start + timedelta(31)).replace(day=1)
+        return start + timedelta(7 if self.window == "week" else 1)
+
+    def span(self, start: date) -> tuple[datetime, datetime]:
+        """A window's first moment and the next window's, in UTC."""
+        return self.midnight(start), self.midnight(self.after(start))
+
+    def windows(self, first: datetime, last: datetime) -> Iterator[date]:
+        """The first days of the windows that hold these two moments, and of those between."""
+        start, final = self.window_of(first), self.window_of(last)
+        while start <= final:
+            yield start
+            start = self.after(start)
