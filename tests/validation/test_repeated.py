@@ -186,3 +186,11 @@ def test_visit_numbers_that_patients_share_are_refused():
     with pytest.raises(sdk.BadInput, match="stay is the same for different patients, as at row 7"):
         run(scores, events, patient="mrn")
     assert run(scores, events.assign(mrn=["first"] * 6 + [None] * 6), patient="mrn").overall.n == 6
+
+
+def test_a_copied_score_is_not_a_second_alert():
+    scores, events = tables()
+    once, twice = run(scores, events), run(pd.concat([scores, scores]), events)
+    assert twice.repeated == once.repeated
+    assert once.repeated.alerting[0].alerts == 4
+    assert any("Copies" in note for note in twice.notes)

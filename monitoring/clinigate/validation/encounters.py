@@ -56,6 +56,7 @@ def read_encounters(scores_file: Data, events_file: Data, plan: Plan) -> Encount
     scored_at.require_same_clock(onsets)
     scores = scores.leave_out(_read(scores.encounter).blank, Kind.UNSCORED, f"{plan.encounter} is blank")
     scores = scores.leave_out(np.isnat(scored_at.instant), Kind.UNSCORED, f"{plan.time} is blank")
+    scores = _without_copies(scores)
     events, row_of_score = _match(scores, events)
     size = max(len(events), row_of_score.max(initial=-1) + 1)
     onset = _padded(onsets.instant, size, np.datetime64("NaT"))
@@ -130,6 +131,28 @@ def _require_one_patient_each(file: Cohort) -> None:
             f"In {file.name}, {file.plan.encounter} is the same for different patients, as at row "
             f"{file.lines[rows[shared.argmax()]]}. Give each encounter an id of its own in both files."
         )
+
+
+def _without_copies(scores: Cohort) -> Cohort:
+    """A join can repeat rows, and each would be one more alert. Bare dates cannot tell a copy."""
+    times, rows = _read(scores.time), np.flatnonzero(scores.kept)
+    if not _has_clock(times):
+        return scores
+    columns = [_read(scores.score), scores.compare, times.instant, _read(scores.encounter).codes]
+    # As bits, so that one blank equals another.
+    keys = [column[rows].view(f"i{column.itemsize}") for column in columns if column is not None]
+    order = np.lexsort(keys)
+    copies = np.zeros(len(scores), bool)
+    copies[rows[order[1:]]] = np.logical_and.reduce([np.diff(key[order]) == 0 for key in keys])
+    if not copies.any():
+        return scores
+    note = f"Copies of a score, with the same encounter and time, were left out: {copies.sum():,}."
+    scores = scores.leave_out(copies, Kind.INELIGIBLE, "a copy of an earlier row")
+    return replace(scores, notes=(*scores.notes, note))
+
+
+def _has_clock(times: Times) -> bool:
+    return bool((times.local > times.local.astype("datetime64[D]")).any())
 
 
 def _match(scores: Cohort, events: Cohort) -> tuple[Cohort, Indexes]:
@@ -210,10 +233,7 @@ def _joined(scores: Cohort, events: Cohort, first_score: Indexes, plan: Plan) ->
 
 def _clock_notes(scores: Cohort, events: Cohort) -> list[str]:
     """A bare date is read as midnight, which decides whether that day's scores came before onset."""
-    scored, began = (
-        (times.local > times.local.astype("datetime64[D]")).any()
-        for times in (_read(scores.time), _read(events.time))
-    )
+    scored, began = _has_clock(_read(scores.time)), _has_clock(_read(events.time))
     if began and not scored:
         return [
             "Scores have no time of day, so those on the day of onset count. If made after it, they flatter."
