@@ -158,3 +158,16 @@ def test_error_rates(validate, patients, n, slope, verdict, low, high):
     print(n, slope, rates)  # noqa: T201
     assert low <= rates[verdict] <= high
     assert rates["fail" if verdict == "pass" else "pass"] <= 0.005
+
+
+@pytest.mark.parametrize("role", ["patient", "encounter"])
+def test_copied_rows_do_not_make_a_cohort_large_enough(validate, patients, role):
+    table = patients(300, sd=2.5, mrn=np.arange(300))
+    copied = pd.concat([table] * 6, ignore_index=True)
+    result = validate(copied, scale="points", **{role: "mrn"})
+    assert unmet(result) == {"size": "not shown"}
+    assert f"Events: {table.outcome.sum()}." in result.criteria[1].reason
+    assert result.more_patients == validate(table, scale="points", **{role: "mrn"}).more_patients
+    # The same patients on other days are real visits.
+    copied["day"] = pd.Timestamp("2025-01-01") + pd.to_timedelta(copied.index // 300, "D")
+    assert validate(copied, scale="points", time="day", **{role: "mrn"}).verdict == "pass"

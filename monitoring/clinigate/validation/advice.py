@@ -80,10 +80,16 @@ def _are(count: int) -> str:
 
 
 def more_patients(
-    criteria: list[Criterion], judged: Mapping[str, stats.Measure], limits: LimitsUsed, sample: stats.Sample
+    criteria: list[Criterion],
+    judged: Mapping[str, stats.Measure],
+    limits: LimitsUsed,
+    sample: stats.Sample,
+    rarer: int,
 ) -> int | None:
-    """How many would likely bring every open interval inside its limits. None if no feasible number would."""
-    rarer = min(sample.events, sample.non_events)
+    """How many would likely bring every open interval inside its limits. None if no feasible number would.
+
+    `rarer` counts the events, or the non-events if they are fewer.
+    """
     if not rarer:
         return None
     growth = EVENTS_TO_PASS / rarer

@@ -47,10 +47,15 @@ def analyse(study: Study, reference: "Data | None" = None) -> Validation:
     drift = ranked_drift(
         study.beside_training() if reference is None else study.beside(reference), subgroups, plan.min_cell
     )
-    criteria, caveats = _criteria(study, whole, tested, subgroups, limits), _caveats(study, limits)
+    counted = _without_copies(study, whole)
+    criteria, caveats = _criteria(study, whole, tested, subgroups, limits, counted), _caveats(study, limits)
     caveats += chosen_by_outcome(study.cohort)
     decided, crowd = verdict.decide(criteria), advice.crowd(whole)
-    more = advice.more_patients(criteria, judged, limits, sample) if decided == "inconclusive" else None
+    more = (
+        advice.more_patients(criteria, judged, limits, sample, min(counted))
+        if decided == "inconclusive"
+        else None
+    )
     if decided == "pass":
         next_steps = advice.after_pass(study.tested, caveats, bool(thresholds))
     else:
@@ -108,6 +113,21 @@ def _repeats_encounters(analysed: Cohort) -> bool:
     return analysed.encounter is not None and analysed.encounter.count < len(analysed)
 
 
+def _without_copies(study: Study, whole: Overall) -> tuple[int, int]:
+    """The events and non-events. Rows that a join has repeated must not be what makes them enough."""
+    analysed = study.analysed
+    assert analysed.score is not None
+    sides = analysed.outcome == 1, analysed.outcome == 0
+    ids = [found.codes for found in (analysed.patient, analysed.encounter) if found]
+    plenty = (np.count_nonzero(np.bincount(ids[0][rows])) >= verdict.EVENTS_TO_PASS for rows in sides)
+    if study.encounters or not ids or all(plenty):
+        return whole.events, whole.n - whole.events
+    times = [analysed.time.instant.view(np.int64)] if analysed.time else []
+    keys = np.column_stack([*ids, *times, analysed.score.view(np.int64)])
+    events, others = (len(np.unique(keys[rows], axis=0)) for rows in sides)
+    return events, others
+
+
 def _cohort_tested(study: Study) -> CohortTested:
     cohort, analysed = without_ids(study.cohort), study.analysed
     events = study.encounters.events if study.encounters else None
@@ -138,7 +158,12 @@ def _cohort_tested(study: Study) -> CohortTested:
 
 
 def _criteria(
-    study: Study, whole: Overall, tested: CohortTested, subgroups: Tables, limits: LimitsUsed
+    study: Study,
+    whole: Overall,
+    tested: CohortTested,
+    subgroups: Tables,
+    limits: LimitsUsed,
+    counted: tuple[int, int],
 ) -> list[Criterion]:
     complete = verdict.completeness(tested.unusable, tested.eligible, tested.unit)
     if study.encounters and complete.status == "met" and study.encounters.unusable_scores:
@@ -146,7 +171,7 @@ def _criteria(
             study.encounters.unusable_scores, study.encounters.eligible_scores, "score rows"
         )
         complete = complete if scores.status == "met" else scores
-    criteria = [*verdict.performance_criteria(whole, limits), complete]
+    criteria = [*verdict.performance_criteria(whole, limits, counted), complete]
     if study.candidate and study.candidate.fitted_here:
         ids = study.analysed.patient
         criteria.append(verdict.independence(int(ids.blank.sum()) if ids else None))

@@ -40,7 +40,8 @@ def decide(criteria: list[Criterion]) -> Verdict:
     return "fail" if "failed" in statuses else "inconclusive" if "not shown" in statuses else "pass"
 
 
-def performance_criteria(overall: Overall, limits: LimitsUsed) -> list[Criterion]:
+def performance_criteria(overall: Overall, limits: LimitsUsed, counted: tuple[int, int]) -> list[Criterion]:
+    """`counted` is the events and non-events, less copies of a row."""
     enough = assessable(overall.n, overall.events)
     measures = {"auc": overall.auc, "oe": overall.oe, "slope": overall.calibration.slope}
     criteria = [
@@ -49,7 +50,7 @@ def performance_criteria(overall: Overall, limits: LimitsUsed) -> list[Criterion
     ]
     if overall.thresholds and limits.oe:
         criteria.append(_net_benefit(overall.thresholds[0]))
-    return [*criteria, _size(overall)]
+    return [*criteria, _size(overall, *counted)]
 
 
 def _within_limits(name: str, measure: Measure, allowed: Interval, enough: bool) -> Criterion:
@@ -85,9 +86,10 @@ def _met_if(met: bool, name: str, label: str, reason: str) -> Criterion:
     return Criterion(name=name, label=label, status="met" if met else "not shown", reason=reason)
 
 
-def _size(overall: Overall) -> Criterion:
-    events, others = overall.events, overall.n - overall.events
+def _size(overall: Overall, events: int, others: int) -> Criterion:
     reason = f"Events: {events:,}. Non-events: {others:,}. A pass needs {EVENTS_TO_PASS} of each."
+    if events + others < overall.n:
+        reason += " Rows with the same ids, time, score and outcome count once."
     return _met_if(min(events, others) >= EVENTS_TO_PASS, "size", "Enough patients", reason)
 
 
