@@ -19,6 +19,7 @@ from clinigate.cohorts import (
     read_cohort,
     read_for_model,
 )
+from clinigate.contracts.counting import rows_that_count
 from clinigate.contracts.errors import BadInput, Refused
 from clinigate.contracts.plan import Plan
 from clinigate.validation.planning import distinct
@@ -97,13 +98,11 @@ def one_row_an_encounter(cohort: Cohort, risks: NDArray[np.float64], counts: str
     if cohort.encounter is None or cohort.encounter.count == len(cohort):
         return cohort
     # A row with no outcome still takes its turn, so that which one counts never depends on the outcome.
-    rows = np.flatnonzero(~np.isnan(risks))
-    encounter = cohort.encounter.codes[rows].astype(np.int64)
+    encounter = cohort.encounter.codes.astype(np.int64)
     if cohort.patient is not None:
         # Some hospitals number each patient's visits from 1.
-        encounter += cohort.patient.codes[rows].astype(np.int64) * cohort.encounter.count
-    ranked = _by_precedence(cohort, risks, rows, counts)
-    counted = rows[ranked[np.unique(encounter[ranked], return_index=True)[1]]]
+        encounter += cohort.patient.codes.astype(np.int64) * cohort.encounter.count
+    counted = rows_that_count(encounter, cohort.time.instant if cohort.time else None, risks, counts)
     superseded = cohort.kept
     superseded[counted] = False
     if not superseded.any():
@@ -112,16 +111,3 @@ def one_row_an_encounter(cohort: Cohort, risks: NDArray[np.float64], counts: str
     note = f"Where an encounter has several rows, its {counts} counts{order * (counts != 'highest')}."
     scale = "points" if counts == "highest" else cohort.scale
     return replace(cohort.leave_out(superseded, *SUPERSEDED), scale=scale, notes=(*cohort.notes, note))
-
-
-def _by_precedence(
-    cohort: Cohort, risks: NDArray[np.float64], rows: NDArray[np.intp], counts: str
-) -> NDArray[np.intp]:
-    """Places in `rows`, with the one that would count first. Rows with no time come last."""
-    if counts == "highest":
-        return np.argsort(-risks[rows], kind="stable")
-    direction = 1 if counts == "first" else -1
-    if cohort.time is None:
-        return np.arange(len(rows))[::direction]
-    times = cohort.time.instant[rows]
-    return np.lexsort((direction * rows, direction * times.astype(np.int64), np.isnat(times)))

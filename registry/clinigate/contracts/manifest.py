@@ -7,6 +7,7 @@ from pydantic import Field, model_validator
 from clinigate.contracts.distribution import Distribution
 from clinigate.contracts.documents import Document
 from clinigate.contracts.inputs import Input
+from clinigate.contracts.vendor import Vendor
 
 MODEL_NAME = r"^[a-z0-9][a-z0-9_-]{0,63}$"
 SIMULATED_WARNING = "This model was fitted to simulated patients and is not for patient care"
@@ -96,7 +97,12 @@ class Probe(Document):
 
 class Manifest(Specification):
     format: Literal[1] = 1
-    graph_sha256: Sha256
+    threshold: float | None = None
+    """A probability, or a vendor's points."""
+    inputs: tuple[Input, ...] = Field((), max_length=1000)
+    graph_sha256: Sha256 | None = None
+    vendor: Vendor | None = None
+    """In place of a graph and its probes."""
     simulated: bool = False
     fitted_on: tuple[Sha256, ...] = ()
     """Hashes of the cohorts that it was trained or recalibrated on. The store knows their patients."""
@@ -105,5 +111,24 @@ class Manifest(Specification):
     held_out: HeldOut | None = None
     distributions: dict[str, Distribution] = {}
     risk_distribution: Distribution | None = None
-    probes: tuple[Probe, ...] = Field(min_length=1)
+    probes: tuple[Probe, ...] = ()
     """The first is a typical patient with every input, and serves as the documented example."""
+
+    @model_validator(mode="after")
+    def _a_graph_or_a_vendor(self) -> Self:
+        if self.vendor and (self.graph_sha256 or self.probes):
+            raise ValueError("a vendor's model has no graph and no probes")
+        if not self.vendor and not (self.graph_sha256 and self.inputs and self.probes):
+            raise ValueError("a model needs `graph_sha256`, `inputs` and `probes`")
+        if self.threshold is not None and not self.points and not 0 < self.threshold < 1:
+            raise ValueError("the threshold must be a risk above 0 and below 1")
+        return self
+
+    @property
+    def points(self) -> bool:
+        """Whether its scores only rank patients, and are not risks."""
+        return self.vendor is not None and self.vendor.scale == "points"
+
+    @property
+    def development_auc(self) -> float | None:
+        return self.vendor.development_auc if self.vendor else self.held_out.auc if self.held_out else None

@@ -24,6 +24,7 @@ LARGEST_MB = {MANIFEST: 16, GRAPH: 1024, CHECKSUMS: 1}
 class Bundle:
     manifest_json: bytes
     graph: bytes
+    """Empty for a vendor's model, which has no such file."""
 
     @classmethod
     def of(cls, manifest: Manifest, graph: bytes) -> Self:
@@ -35,8 +36,13 @@ class Bundle:
         return hashlib.sha256(self.manifest_json).hexdigest()
 
     @property
+    def files(self) -> dict[str, bytes]:
+        return {MANIFEST: self.manifest_json} | ({GRAPH: self.graph} if self.graph else {})
+
+    @property
     def checksums(self) -> bytes:
-        return f"{self.sha256}  {MANIFEST}\n{hashlib.sha256(self.graph).hexdigest()}  {GRAPH}\n".encode()
+        lines = (f"{hashlib.sha256(content).hexdigest()}  {name}\n" for name, content in self.files.items())
+        return "".join(lines).encode()
 
     def manifest(self) -> Manifest:
         try:
@@ -53,7 +59,7 @@ def staged(bundle: Bundle, parent: Path) -> Iterator[Path]:
     """The bundle on disk in a hidden folder, for the caller to rename. Removed if it does not."""
     folder = Path(tempfile.mkdtemp(dir=parent, prefix=".staged-"))
     try:
-        for name, content in ((MANIFEST, bundle.manifest_json), (GRAPH, bundle.graph)):
+        for name, content in bundle.files.items():
             with replacing(folder / name) as file:
                 file.write(content)
             (folder / name).chmod(0o400)
@@ -64,26 +70,28 @@ def staged(bundle: Bundle, parent: Path) -> Iterator[Path]:
 
 def read_folder(folder: Path, sha256: str) -> Bundle:
     try:
-        bundle = Bundle((folder / MANIFEST).read_bytes(), (folder / GRAPH).read_bytes())
+        bundle = Bundle((folder / MANIFEST).read_bytes(), b"")
+        if bundle.sha256 != sha256:
+            raise Damaged(f"{MANIFEST} does not have the hash that was registered")
+        if json.loads(bundle.manifest_json).get("vendor"):
+            return bundle
+        return Bundle(bundle.manifest_json, (folder / GRAPH).read_bytes())
     except OSError as error:
         raise Damaged(f"cannot read {error.filename} ({error.strerror})") from None
-    if bundle.sha256 != sha256:
-        raise Damaged(f"{MANIFEST} does not have the hash that was registered")
-    return bundle
 
 
 def write_archive(bundle: Bundle, path: Path) -> None:
     with replacing(path) as file, zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED) as archive:
-        archive.writestr(MANIFEST, bundle.manifest_json)
-        archive.writestr(GRAPH, bundle.graph)
-        archive.writestr(CHECKSUMS, bundle.checksums)
+        for name, content in (bundle.files | {CHECKSUMS: bundle.checksums}).items():
+            archive.writestr(name, content)
 
 
 def read_archive(path: Path) -> Bundle:
     """Reads three members by name into memory, so no name in the archive can reach the disk."""
     try:
         with zipfile.ZipFile(path) as archive:
-            manifest, graph, checksums = (_member(archive, name) for name in (MANIFEST, GRAPH, CHECKSUMS))
+            manifest, checksums = (_member(archive, name) for name in (MANIFEST, CHECKSUMS))
+            graph = _member(archive, GRAPH) if GRAPH.encode() in checksums else b""
     except OSError as error:
         raise BadInput(
             f"Cannot read {path}: {error.strerror}. Give a file from `clinigate models export`."

@@ -1,7 +1,8 @@
 """Registering, finding and loading versions, and what this site knows about each."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
@@ -16,6 +17,7 @@ from clinigate.contracts.manifest import MODEL_NAME, Manifest
 from clinigate.contracts.spelling import fold_patient
 from clinigate.inference.model import Model
 from clinigate.inference.runtime import Device
+from clinigate.inference.vendors import load_model
 from clinigate.registry import bundles
 from clinigate.registry.bundles import Bundle
 from clinigate.registry.graphs import check_self_contained
@@ -68,8 +70,10 @@ class Registry:
     def add(self, bundle: Bundle, model: str, origin: str, patients: Iterable[str] = ()) -> Version:
         check_name(model)
         manifest = bundle.manifest()
-        check_self_contained(bundle.graph)
-        Model(manifest, bundle.graph)
+        self._check_kind(model, manifest, bundle)
+        if not manifest.vendor:
+            check_self_contained(bundle.graph)
+        load_model(manifest, bundle.graph)
         fitted = sorted(set(map(fold_patient, patients)) - {""})
         self._root.mkdir(mode=0o700, exist_ok=True)
         (self._root / model).mkdir(mode=0o700, exist_ok=True)
@@ -80,6 +84,10 @@ class Registry:
                 model, (newest or 0) + 1, bundle.sha256, origin, datetime.now(UTC), "registered", None
             )
             connection.execute(versions.insert().values(vars(version)))
+            rule = {"counts": manifest.counts, "horizon_days": manifest.outcome.horizon_days}
+            connection.execute(
+                tables.outcome_rules.insert().values(model=model, version=version.version, **rule)
+            )
             if fitted:
                 connection.exec_driver_sql(
                     "INSERT INTO fitted_patients VALUES (?, ?) ON CONFLICT DO NOTHING",
@@ -94,6 +102,16 @@ class Registry:
             for parent in (folder.parent, self._root, self._root.parent):
                 sync_folder(parent)
         return version
+
+    def _check_kind(self, model: str, manifest: Manifest, bundle: Bundle) -> None:
+        """Scores are either asked for or sent, so going from one kind to the other would break callers."""
+        if manifest.vendor and bundle.graph:
+            raise BadInput(f"A vendor's model has no {bundles.GRAPH}. Export it again.")
+        for newest in self.versions(model)[-1:]:
+            with suppress(Damaged):
+                if bool(self.manifest(newest).vendor) != bool(manifest.vendor):
+                    kind = "that Clinigate runs" if manifest.vendor else "of a vendor's"
+                    raise BadInput(f"{model} is the name of a model {kind}. Choose another name.")
 
     def versions(self, model: str | None = None) -> list[Version]:
         with self.store.connect() as connection:
@@ -127,7 +145,7 @@ class Registry:
         """The version ready to score, once both its hashes and its probes have been checked."""
         try:
             bundle = bundles.read_folder(self.folder(version), version.sha256)
-            return Model(bundle.manifest(), bundle.graph, device)
+            return load_model(bundle.manifest(), bundle.graph, device)
         except Damaged as error:
             raise Damaged(
                 f"{version} was refused at load: {error}. Restore {self.folder(version)} from a backup, "
@@ -165,8 +183,12 @@ class Registry:
         reference: Mapping[str, Any],
         plan_sha256: str,
         data_sha256: str,
+        also: Callable[[Connection, int], None] | None = None,
     ) -> int:
-        """Store a test and return its id. `result` and `reference` are JSON, and hold no patient's row."""
+        """Store a test and return its id. `result` and `reference` are JSON, and hold no patient's row.
+
+        `also` is given the transaction and the id, for a change that must commit with it or not at all.
+        """
         insert = tables.validations.insert().values(
             model=version.model,
             version=version.version,
@@ -187,4 +209,6 @@ class Registry:
                 "data": data_sha256,
             }
             audit.record(connection, self.store.actor, "validate", str(version), **details)
+            if also:
+                also(connection, validation_id)
         return validation_id

@@ -29,9 +29,31 @@ def record(connection: Connection, actor: str, action: str, subject: str, /, **d
     )
 
 
-def read_trail(store: Store, model: str | None = None) -> list[AuditEntry]:
-    query = select(audit).order_by(audit.c.id)
+def _about(model: str) -> Any:
+    """Entries for a whole model. A key may have the same name."""
+    return (audit.c.subject == model) & audit.c.action.startswith("outcomes")
+
+
+def read_trail(
+    store: Store,
+    model: str | None = None,
+    *,
+    action: str | None = None,
+    before: int | None = None,
+    newest: int | None = None,
+) -> list[AuditEntry]:
+    """Oldest first. `before` is an entry's id, and `newest` keeps only so many."""
+    query = select(audit).order_by(audit.c.id.desc()).limit(newest)
     if model:
-        query = query.where(audit.c.subject.startswith(f"{model}@", autoescape=True))
+        query = query.where(audit.c.subject.startswith(f"{model}@", autoescape=True) | _about(model))
+    if action:
+        query = query.where(audit.c.action == action)
+    if before is not None:
+        query = query.where(audit.c.id < before)
     with store.connect() as connection:
-        return [AuditEntry(**row) for row in connection.execute(query).mappings()]
+        return [AuditEntry(**row) for row in connection.execute(query).mappings()][::-1]
+
+
+def actions(store: Store) -> list[str]:
+    with store.connect() as connection:
+        return sorted(connection.scalars(select(audit.c.action).distinct()))

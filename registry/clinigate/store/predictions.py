@@ -23,10 +23,12 @@ class Logged(NamedTuple):
     stage: str
     promotion_id: int
     at: float
-    key_id: int
+    key_id: int | None
+    """None for a vendor's score from a file."""
     patient_id: str | None
     encounter_id: str | None
-    as_of: float | None
+    as_of: float
+    """As sent, or else the same as `at`."""
     inputs: str
     attributes: str | None
     encoded: bytes | None

@@ -76,7 +76,7 @@ def score(deployment: Deployment, accepted: Sequence[Accepted]) -> list[Scored |
             key_id,
             None if record.patient_id is None else str(record.patient_id),
             None if record.encounter_id is None else str(record.encounter_id),
-            record.as_of.timestamp() if record.as_of else None,
+            record.as_of.timestamp() if record.as_of else now,
             _json(record.inputs),
             _json(record.attributes) if record.attributes else None,
             encoded,

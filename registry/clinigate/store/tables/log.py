@@ -5,28 +5,32 @@ from sqlalchemy import (
     Boolean,
     Column,
     Double,
+    Index,
     Integer,
     LargeBinary,
     Table,
     Text,
+    UniqueConstraint,
 )
 
 from clinigate.store.tables.base import Instant, metadata
 
 # One row for each version that scored a request, so that each version can be monitored alone.
+# Every index here slows /predict: look rows up through `followed`.
 predictions = Table(
     "predictions",
     metadata,
-    Column("prediction_id", Text, primary_key=True),
-    Column("version", Integer, primary_key=True),
+    Column("id", Integer, primary_key=True),
+    Column("prediction_id", Text, nullable=False),
+    Column("version", Integer, nullable=False),
     Column("model", Text, nullable=False),
     Column("stage", Text, nullable=False),
     Column("promotion_id", Integer, nullable=False),
     Column("at", Instant, nullable=False),
-    Column("key_id", Integer, nullable=False),
+    Column("key_id", Integer),
     Column("patient_id", Text),
     Column("encounter_id", Text),
-    Column("as_of", Instant),
+    Column("as_of", Instant, nullable=False),
     Column("inputs", JSON, nullable=False),
     Column("attributes", JSON),
     Column("encoded", LargeBinary),
@@ -34,6 +38,7 @@ predictions = Table(
     Column("flagged", Boolean),
     Column("warnings", JSON),
     Column("error", Text),
+    UniqueConstraint("prediction_id", "version"),
 )
 
 answers = Table(
@@ -44,4 +49,98 @@ answers = Table(
     Column("request_sha256", Text, nullable=False),
     Column("at", Instant, nullable=False),
     Column("body", LargeBinary, nullable=False),
+)
+
+# Records refused in an hour for one input or, where `input` is empty, in all.
+refusals = Table(
+    "refusals",
+    metadata,
+    Column("model", Text, primary_key=True),
+    Column("hour", Integer, primary_key=True),
+    Column("input", Text, primary_key=True),
+    Column("count", Integer, nullable=False),
+    sqlite_with_rowid=False,
+)
+
+# Everything that was ever said of an outcome. Ids are folded, and empty where none was given.
+outcomes = Table(
+    "outcomes",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("model", Text, nullable=False),
+    Column("prediction_id", Text, nullable=False),
+    Column("encounter", Text, nullable=False),
+    Column("patient", Text, nullable=False),
+    Column("event", Boolean, nullable=False),
+    Column("occurred_at", Instant),
+    Column("recorded_at", Instant),
+    Column("listed", Boolean, nullable=False),
+    Column("attributes", JSON),
+    Column("at", Instant, nullable=False),
+    Column("key_id", Integer),
+    Column("matched", Boolean, nullable=False),
+    Index("outcomes_by_prediction", "model", "prediction_id"),
+    Index("outcomes_by_encounter", "model", "encounter", "patient"),
+)
+
+outcome_files = Table(
+    "outcome_files",
+    metadata,
+    Column("model", Text, primary_key=True),
+    Column("sha256", Text, primary_key=True),
+    Column("at", Instant, nullable=False),
+)
+
+# "Every event from `since` until `through` has been sent."
+declarations = Table(
+    "declarations",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("model", Text, nullable=False),
+    Column("since", Instant),
+    Column("through", Instant, nullable=False),
+    Column("by_prediction", Boolean, nullable=False),
+)
+
+reporting_lags = Table(
+    "reporting_lags",
+    metadata,
+    Column("model", Text, primary_key=True),
+    Column("days", Double, nullable=False),
+)
+
+# The rest is derived from `predictions` and `outcomes` after the answer has gone, by `feeds.following`.
+followed = Table(
+    "followed",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("model", Text, nullable=False),
+    Column("version", Integer, nullable=False),
+    Column("as_of", Instant, nullable=False),
+    Column("encounter", Text, nullable=False),
+    Column("patient", Text, nullable=False),
+    Column("counts", Boolean, nullable=False),
+    Column("outcome", Integer),
+    Column("attributes", JSON),
+    Index("followed_by_time", "model", "version", "as_of"),
+    Index("followed_by_encounter", "model", "encounter", "patient"),
+)
+
+# One row for each step of following; only the newest is kept.
+marks = Table(
+    "marks",
+    metadata,
+    Column("mark", Integer, primary_key=True),
+    Column("prediction", Integer, nullable=False),
+    Column("outcome", Integer, nullable=False),
+)
+
+touched_hours = Table(
+    "touched_hours",
+    metadata,
+    Column("model", Text, primary_key=True),
+    Column("version", Integer, primary_key=True),
+    Column("hour", Integer, primary_key=True),
+    Column("mark", Integer, nullable=False),
+    sqlite_with_rowid=False,
 )

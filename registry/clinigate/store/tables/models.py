@@ -33,6 +33,16 @@ Index(
     postgresql_where=versions.c.stage == "live",
 )
 
+# Copied from the manifest, so that one version's damaged files cannot stop the log from being followed.
+outcome_rules = Table(
+    "outcome_rules",
+    metadata,
+    Column("model", Text, primary_key=True),
+    Column("version", Integer, primary_key=True),
+    Column("counts", Text, nullable=False),
+    Column("horizon_days", Double),
+)
+
 # Keyed by cohort, not version, so that a recalibrated, renamed or re-imported version inherits them.
 fitted_patients = Table(
     "fitted_patients",

@@ -39,6 +39,15 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("id"),
     )
     op.create_table(
+        "declarations",
+        sa.Column("id", sa.Integer(), nullable=False),
+        sa.Column("model", sa.Text(), nullable=False),
+        sa.Column("since", sa.Double(), nullable=True),
+        sa.Column("through", sa.Double(), nullable=False),
+        sa.Column("by_prediction", sa.Boolean(), nullable=False),
+        sa.PrimaryKeyConstraint("id"),
+    )
+    op.create_table(
         "fitted_patients",
         sa.Column("cohort_sha256", sa.Text(), nullable=False),
         sa.Column("patient_id", sa.Text(), nullable=False),
@@ -46,17 +55,74 @@ def upgrade() -> None:
         sqlite_with_rowid=False,
     )
     op.create_table(
+        "followed",
+        sa.Column("id", sa.Integer(), nullable=False),
+        sa.Column("model", sa.Text(), nullable=False),
+        sa.Column("version", sa.Integer(), nullable=False),
+        sa.Column("as_of", sa.Double(), nullable=False),
+        sa.Column("encounter", sa.Text(), nullable=False),
+        sa.Column("patient", sa.Text(), nullable=False),
+        sa.Column("counts", sa.Boolean(), nullable=False),
+        sa.Column("outcome", sa.Integer(), nullable=True),
+        sa.Column("attributes", sa.JSON(), nullable=True),
+        sa.PrimaryKeyConstraint("id"),
+    )
+    op.create_index("followed_by_encounter", "followed", ["model", "encounter", "patient"], unique=False)
+    op.create_index("followed_by_time", "followed", ["model", "version", "as_of"], unique=False)
+    op.create_table(
+        "marks",
+        sa.Column("mark", sa.Integer(), nullable=False),
+        sa.Column("prediction", sa.Integer(), nullable=False),
+        sa.Column("outcome", sa.Integer(), nullable=False),
+        sa.PrimaryKeyConstraint("mark"),
+    )
+    op.create_table(
+        "outcome_files",
+        sa.Column("model", sa.Text(), nullable=False),
+        sa.Column("sha256", sa.Text(), nullable=False),
+        sa.Column("at", sa.Double(), nullable=False),
+        sa.PrimaryKeyConstraint("model", "sha256"),
+    )
+    op.create_table(
+        "outcome_rules",
+        sa.Column("model", sa.Text(), nullable=False),
+        sa.Column("version", sa.Integer(), nullable=False),
+        sa.Column("counts", sa.Text(), nullable=False),
+        sa.Column("horizon_days", sa.Double(), nullable=True),
+        sa.PrimaryKeyConstraint("model", "version"),
+    )
+    op.create_table(
+        "outcomes",
+        sa.Column("id", sa.Integer(), nullable=False),
+        sa.Column("model", sa.Text(), nullable=False),
+        sa.Column("prediction_id", sa.Text(), nullable=False),
+        sa.Column("encounter", sa.Text(), nullable=False),
+        sa.Column("patient", sa.Text(), nullable=False),
+        sa.Column("event", sa.Boolean(), nullable=False),
+        sa.Column("occurred_at", sa.Double(), nullable=True),
+        sa.Column("recorded_at", sa.Double(), nullable=True),
+        sa.Column("listed", sa.Boolean(), nullable=False),
+        sa.Column("attributes", sa.JSON(), nullable=True),
+        sa.Column("at", sa.Double(), nullable=False),
+        sa.Column("key_id", sa.Integer(), nullable=True),
+        sa.Column("matched", sa.Boolean(), nullable=False),
+        sa.PrimaryKeyConstraint("id"),
+    )
+    op.create_index("outcomes_by_encounter", "outcomes", ["model", "encounter", "patient"], unique=False)
+    op.create_index("outcomes_by_prediction", "outcomes", ["model", "prediction_id"], unique=False)
+    op.create_table(
         "predictions",
+        sa.Column("id", sa.Integer(), nullable=False),
         sa.Column("prediction_id", sa.Text(), nullable=False),
         sa.Column("version", sa.Integer(), nullable=False),
         sa.Column("model", sa.Text(), nullable=False),
         sa.Column("stage", sa.Text(), nullable=False),
         sa.Column("promotion_id", sa.Integer(), nullable=False),
         sa.Column("at", sa.Double(), nullable=False),
-        sa.Column("key_id", sa.Integer(), nullable=False),
+        sa.Column("key_id", sa.Integer(), nullable=True),
         sa.Column("patient_id", sa.Text(), nullable=True),
         sa.Column("encounter_id", sa.Text(), nullable=True),
-        sa.Column("as_of", sa.Double(), nullable=True),
+        sa.Column("as_of", sa.Double(), nullable=False),
         sa.Column("inputs", sa.JSON(), nullable=False),
         sa.Column("attributes", sa.JSON(), nullable=True),
         sa.Column("encoded", sa.LargeBinary(), nullable=True),
@@ -64,7 +130,32 @@ def upgrade() -> None:
         sa.Column("flagged", sa.Boolean(), nullable=True),
         sa.Column("warnings", sa.JSON(), nullable=True),
         sa.Column("error", sa.Text(), nullable=True),
-        sa.PrimaryKeyConstraint("prediction_id", "version"),
+        sa.PrimaryKeyConstraint("id"),
+        sa.UniqueConstraint("prediction_id", "version"),
+    )
+    op.create_table(
+        "refusals",
+        sa.Column("model", sa.Text(), nullable=False),
+        sa.Column("hour", sa.Integer(), nullable=False),
+        sa.Column("input", sa.Text(), nullable=False),
+        sa.Column("count", sa.Integer(), nullable=False),
+        sa.PrimaryKeyConstraint("model", "hour", "input"),
+        sqlite_with_rowid=False,
+    )
+    op.create_table(
+        "reporting_lags",
+        sa.Column("model", sa.Text(), nullable=False),
+        sa.Column("days", sa.Double(), nullable=False),
+        sa.PrimaryKeyConstraint("model"),
+    )
+    op.create_table(
+        "touched_hours",
+        sa.Column("model", sa.Text(), nullable=False),
+        sa.Column("version", sa.Integer(), nullable=False),
+        sa.Column("hour", sa.Integer(), nullable=False),
+        sa.Column("mark", sa.Integer(), nullable=False),
+        sa.PrimaryKeyConstraint("model", "version", "hour"),
+        sqlite_with_rowid=False,
     )
     op.create_table(
         "versions",
@@ -116,6 +207,36 @@ def upgrade() -> None:
         ),
         sa.PrimaryKeyConstraint("id"),
     )
+    op.create_table(
+        "jobs",
+        sa.Column("id", sa.Text(), nullable=False),
+        sa.Column("created_at", sa.Double(), nullable=False),
+        sa.Column("updated_at", sa.Double(), nullable=False),
+        sa.Column("key_id", sa.Integer(), nullable=False),
+        sa.Column("created_by", sa.Text(), nullable=False),
+        sa.Column("file_name", sa.Text(), nullable=False),
+        sa.Column("state", sa.Text(), nullable=False),
+        sa.Column("step", sa.Text(), nullable=True),
+        sa.Column("model", sa.Text(), nullable=True),
+        sa.Column("plan", sa.JSON(none_as_null=True), nullable=True),
+        sa.Column("confirmed_by", sa.Text(), nullable=True),
+        sa.Column("run", sa.Integer(), nullable=False),
+        sa.Column("interruptions", sa.Integer(), nullable=False),
+        sa.Column("message", sa.Text(), nullable=True),
+        sa.Column("verdict", sa.Text(), nullable=True),
+        sa.Column("validation_id", sa.Integer(), nullable=True),
+        sa.ForeignKeyConstraint(
+            ["key_id"],
+            ["api_keys.id"],
+        ),
+        sa.ForeignKeyConstraint(
+            ["validation_id"],
+            ["validations.id"],
+        ),
+        sa.PrimaryKeyConstraint("id"),
+    )
+    op.create_index(op.f("ix_jobs_created_at"), "jobs", ["created_at"], unique=False)
+    op.create_index(op.f("ix_jobs_state"), "jobs", ["state"], unique=False)
     op.create_table(
         "promotions",
         sa.Column("id", sa.Integer(), nullable=False),

@@ -1,0 +1,164 @@
+"""How many matured predictions have an outcome, and which are still due one."""
+
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any, NamedTuple
+
+from sqlalchemy import Connection
+
+from clinigate.contracts.errors import NotFound
+from clinigate.monitoring.feeds.following import catch_up
+from clinigate.monitoring.feeds.lookups import fetch, read_rules
+from clinigate.monitoring.feeds.statements import EVENT, UNCLEAR
+from clinigate.monitoring.feeds.terms import Terms, read_terms
+from clinigate.store.database import Store
+
+ROWS_A_PAGE = 10_000
+
+
+@dataclass(frozen=True)
+class VersionOutcomes:
+    """In encounters. A prediction with no encounter id is an encounter of its own."""
+
+    version: int
+    encounters: int
+    matured_before: datetime
+    matured: int
+    known: int
+    """This and the rest are among the matured."""
+    events: int
+    unclear: int
+    """Their event preceded the prediction, or may be another patient's."""
+    completeness: float | None
+    completeness_flagged: float | None
+    completeness_unflagged: float | None
+
+
+@dataclass(frozen=True)
+class OutcomeStatus:
+    model: str
+    lag_days: float
+    complete_until: datetime | None
+    """Every event before this has been declared sent."""
+    received: int
+    """Every statement that was kept, corrections included."""
+    unmatched: int
+    unmatched_of_no_model: int
+    """Sent with no model, and a prediction id that is not in the log."""
+    versions: list[VersionOutcomes]
+
+
+class Due(NamedTuple):
+    row: int
+    """Its place in the log, to go on from."""
+    encounter_id: str | None
+    patient_id: str | None
+    prediction_id: str
+    as_of: float
+
+
+def outcome_status(store: Store, model: str, now: float | None = None) -> OutcomeStatus:
+    terms, now = _terms_by_version(store, model), now or time.time()
+    counted = "SELECT count(*), count(*) FILTER (WHERE NOT matched) FROM outcomes WHERE model = ?"
+    with store.connect() as connection:
+        (received, unmatched), (_, strays) = (fetch(connection, counted, name)[0] for name in (model, ""))
+        versions = [_version_outcomes(connection, model, *pair, now) for pair in terms.items()]
+    shared = terms[max(terms)]
+    until = datetime.fromtimestamp(shared.complete_through, UTC) if shared.complete_through else None
+    in_use = [version for version in versions if version.encounters]
+    return OutcomeStatus(model, shared.lag_days, until, received, unmatched, strays, in_use)
+
+
+def _version_outcomes(
+    connection: Connection, model: str, version: int, terms: Terms, now: float
+) -> VersionOutcomes:
+    declared, values = _declared(terms)
+    query = (
+        f"SELECT f.as_of < ?, p.flagged, coalesce(f.outcome, CASE WHEN {declared} THEN 0 END), count(*) "
+        "FROM followed f CROSS JOIN predictions p "
+        "WHERE p.id = f.id AND f.model = ? AND f.version = ? AND f.counts GROUP BY 1, 2, 3"
+    )
+    before = terms.matured_before(now)
+    cells = fetch(connection, query, before, *values, model, version)
+
+    def count(
+        flags: tuple[Any, ...] = (0, 1, None), outcomes: tuple[Any, ...] = (0, EVENT, UNCLEAR, None)
+    ) -> int:
+        return sum(
+            n for matured, flag, outcome, n in cells if matured and flag in flags and outcome in outcomes
+        )
+
+    def share(*flags: int | None) -> float | None:
+        return count(flags, (0, EVENT)) / count(flags) if count(flags) else None
+
+    return VersionOutcomes(
+        version=version,
+        encounters=sum(cell[-1] for cell in cells),
+        matured_before=datetime.fromtimestamp(int(before), UTC),
+        matured=count(),
+        known=count(outcomes=(0, EVENT)),
+        events=count(outcomes=(EVENT,)),
+        unclear=count(outcomes=(UNCLEAR,)),
+        completeness=share(0, 1, None),
+        completeness_flagged=share(1),
+        completeness_unflagged=share(0),
+    )
+
+
+def due_pages(
+    store: Store, model: str, after: int = 0, size: int = ROWS_A_PAGE, now: float | None = None
+) -> Iterator[list[Due]]:
+    """Encounters whose horizon has passed with no outcome, once each, in the order logged.
+
+    It shows no risk or flag, so that those who look outcomes up stay blind to them.
+    """
+    terms = _terms_by_version(store, model)
+    values = [
+        value for version, own in terms.items() for value in _lacking(version, own, now or time.time())[1]
+    ]
+    lacking = " OR ".join(_lacking(version, own, 0)[0] for version, own in terms.items())
+    # The inner `f` is an earlier row of the same encounter or request, such as another version's.
+    query = (
+        "SELECT d.id, p.encounter_id, p.patient_id, p.prediction_id, d.as_of FROM "
+        f"(SELECT * FROM followed f NOT INDEXED WHERE f.id > ? AND f.model = ? AND ({lacking})) d "
+        "CROSS JOIN predictions p WHERE p.id = d.id AND NOT CASE WHEN d.encounter != '' THEN EXISTS ("
+        "SELECT 1 FROM followed f INDEXED BY followed_by_encounter WHERE f.model = d.model "
+        f"AND f.encounter = d.encounter AND f.patient = d.patient AND f.id < d.id AND ({lacking})) "
+        "ELSE EXISTS (SELECT 1 FROM predictions o CROSS JOIN followed f "
+        f"WHERE o.prediction_id = p.prediction_id AND f.id = o.id AND f.id < d.id AND ({lacking})) END "
+        "ORDER BY d.id LIMIT ?"
+    )
+    while True:
+        with store.connect() as connection:
+            page = list(map(Due._make, fetch(connection, query, after, model, *values * 3, size)))
+        yield page
+        if len(page) < size:
+            return
+        after = page[-1].row
+
+
+def _lacking(version: int, terms: Terms, now: float) -> tuple[str, list[float]]:
+    declared, values = _declared(terms)
+    test = f"(f.version = ? AND f.counts AND f.outcome IS NULL AND f.as_of < ? AND NOT {declared})"
+    return test, [version, terms.ended_before(now), *values]
+
+
+def _declared(terms: Terms) -> tuple[str, list[float]]:
+    """The reader's test, as SQL."""
+    within = "f.as_of >= ? AND f.as_of < ?"
+    tests = [f"f.encounter != '' AND {within}"] * len(terms.declared) + [within] * len(
+        terms.declared_by_prediction
+    )
+    ends = [end for span in (*terms.declared, *terms.declared_by_prediction) for end in span]
+    return f"({' OR '.join(tests) or 'FALSE'})", ends
+
+
+def _terms_by_version(store: Store, model: str) -> dict[int, Terms]:
+    with store.connect() as connection:
+        rules = read_rules(connection, model)
+    if not rules:
+        raise NotFound("No model has this name. `clinigate models list` shows those that are registered.")
+    catch_up(store)
+    return {version: read_terms(store, model, rule.horizon_days) for version, rule in sorted(rules.items())}

@@ -1,0 +1,105 @@
+"""Joining statements to predictions, encounter by encounter, and choosing the prediction that counts."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from zoneinfo import ZoneInfo
+
+import numpy as np
+
+from clinigate.contracts.counting import rows_that_count
+from clinigate.monitoring.feeds.lookups import Followed, Rule, Stored
+from clinigate.monitoring.feeds.statements import (
+    UNCLEAR,
+    Statement,
+    attributes_of,
+    in_force,
+    onset_of,
+    outcome_of,
+)
+
+Judgement = tuple[bool, int | None, str | None]
+"""Whether a prediction counts and, if so, its outcome and the attributes that came with that."""
+
+
+@dataclass(slots=True)
+class Encounter:
+    rows: list[Followed]
+    """Of every version, in the order logged."""
+    history: dict[int, Statement] = field(default_factory=dict)
+    doubtful: bool = False
+    """An event names its id but no patient, and other patients have that id too."""
+
+
+def gather(rows: Iterable[Followed], stored: Mapping[int, Stored]) -> list[Encounter]:
+    """A prediction with no encounter id is an encounter of its own."""
+    by_id: dict[str, dict[str, list[Followed]]] = defaultdict(dict)
+    for row in sorted(rows):
+        by_id[row.encounter].setdefault(row.patient if row.encounter else row.prediction_id, []).append(row)
+    found = {
+        encounter: {patient: Encounter(own) for patient, own in _merged(encounter, patients).items()}
+        for encounter, patients in by_id.items()
+    }
+    encounters = [one for patients in found.values() for one in patients.values()]
+    named = {row.prediction_id: one for one in encounters for row in one.rows} if stored else {}
+    for place, (said, _) in sorted(stored.items()):
+        patients = found.get(said.encounter, {}) if said.encounter else {}
+        owner = named.get(said.prediction_id) or (patients.get(said.patient) if said.patient else None)
+        if not owner and len(patients) == 1 and (not said.patient or "" in patients):
+            owner = next(iter(patients.values()))
+        if owner:
+            owner.history[place] = said
+        elif said.event and not said.patient:
+            for one in patients.values():
+                one.doubtful = True
+    return encounters
+
+
+def _merged(encounter: str, patients: dict[str, list[Followed]]) -> dict[str, list[Followed]]:
+    """Where only some of an encounter's requests named its patient, the others are that patient's too."""
+    if encounter and len(patients) == 2 and "" in patients:
+        return {max(patients): sorted(row for rows in patients.values() for row in rows)}
+    return patients
+
+
+def judge(
+    encounters: Sequence[Encounter], rules: Mapping[int, Rule], zone: ZoneInfo | None
+) -> dict[int, Judgement]:
+    """For each prediction that counts, by its row in the log."""
+    by_version: dict[int, list[tuple[int, Followed]]] = defaultdict(list)
+    for code, encounter in enumerate(encounters):
+        for row in _in_time(encounter, zone) if len(encounter.rows) > 1 else encounter.rows:
+            by_version[row.version].append((code, row))
+    judged: dict[int, Judgement] = {}
+    for version, entries in by_version.items():
+        counts, horizon_days = rules[version]
+        codes, times, risks = np.array([(code, row.as_of, row.risk) for code, row in entries], float).T
+        moments = np.rint(times * 1e6).astype(np.int64).view("M8[us]")
+        for place in rows_that_count(codes, moments, risks, counts).tolist():
+            code, row = entries[place]
+            judged[row.id] = _judgement(encounters[code], row, horizon_days, zone)
+    return judged
+
+
+def _in_time(encounter: Encounter, zone: ZoneInfo | None) -> Iterator[Followed]:
+    """Once the event has begun a score predicts nothing, so it competes only if there is no earlier one."""
+    onset = onset_of(in_force(list(encounter.history.values())), zone)
+    if onset is None:
+        yield from encounter.rows
+        return
+    for version in {row.version for row in encounter.rows}:
+        own = [row for row in encounter.rows if row.version == version and row.risk is not None]
+        before, perhaps = ([row for row in own if row.as_of < limit] for limit in onset)
+        yield from before or perhaps or own
+
+
+def _judgement(
+    encounter: Encounter, row: Followed, horizon_days: float | None, zone: ZoneInfo | None
+) -> Judgement:
+    if not encounter.history:
+        return True, UNCLEAR if encounter.doubtful else None, None
+    history = list(encounter.history.values())
+    # What was said of another of its predictions stands in only where nothing was said of this one.
+    others = {other.prediction_id for other in encounter.rows} - {row.prediction_id}
+    own = [said for said in history if said.prediction_id not in others]
+    return True, outcome_of(in_force(own or history), row.as_of, horizon_days, zone), attributes_of(history)

@@ -1,0 +1,161 @@
+"""Keeping `followed` up with the log and the outcomes, in steps short enough not to hold up /predict.
+
+Several processes may do so at once: a step is worked out unlocked, and kept only if no other came first.
+"""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+from zoneinfo import ZoneInfo
+
+from sqlalchemy import Connection
+
+from clinigate.contracts.spelling import fold_patient
+from clinigate.monitoring.feeds import marks
+from clinigate.monitoring.feeds.encounters import gather, judge
+from clinigate.monitoring.feeds.lookups import (
+    Followed,
+    Stay,
+    Stored,
+    fetch,
+    find_predictions,
+    find_statements,
+    has_statements,
+    read_rules,
+)
+from clinigate.store.database import Store
+from clinigate.store.refusals import HOUR
+
+ROWS_A_STEP = 500
+_WRITES = {
+    "added": "INSERT INTO followed VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
+    "judged": "UPDATE followed SET counts = ?, outcome = ?, attributes = ? WHERE id = ?",
+    "matched": "UPDATE outcomes SET matched = ? WHERE id = ?",
+}
+_TOUCH = (
+    "INSERT INTO touched_hours VALUES (?, ?, ?, ?) "
+    "ON CONFLICT (model, version, hour) DO UPDATE SET mark = excluded.mark"
+)
+
+
+@dataclass
+class _News:
+    """What a step has for one model."""
+
+    rows: list[Followed] = field(default_factory=list)
+    stays: set[Stay] = field(default_factory=set)
+    prediction_ids: set[str] = field(default_factory=set)
+
+
+@dataclass
+class _Step:
+    added: list[tuple[Any, ...]] = field(default_factory=list)
+    judged: list[tuple[Any, ...]] = field(default_factory=list)
+    matched: list[tuple[Any, ...]] = field(default_factory=list)
+    hours: set[tuple[str, int, int]] = field(default_factory=set)
+
+
+def catch_up(store: Store) -> None:
+    """Follow all that was stored before this call. The cost is that of what is new."""
+    with store.connect() as connection:
+        last_prediction, last_outcome = marks.newest(connection)
+        while True:
+            before = marks.progress(connection)
+            if before.prediction < last_prediction:
+                news, after = _new_predictions(connection, before)
+            elif before.outcome < last_outcome:
+                news, after = _new_statements(connection, before)
+            else:
+                return
+            step = _Step()
+            for model, new in news.items():
+                _work_out(connection, model, new, store.settings.zone, step)
+            with store.transaction() as writer:
+                if marks.progress(writer) == before:
+                    _write(writer, step, marks.advance(writer, after))
+
+
+def _new_predictions(
+    connection: Connection, before: marks.Progress
+) -> tuple[dict[str, _News], marks.Progress]:
+    query = (
+        "SELECT id, model, version, as_of, encounter_id, patient_id, prediction_id, risk "
+        "FROM predictions WHERE id > ? ORDER BY id LIMIT ?"
+    )
+    rows = fetch(connection, query, before.prediction, ROWS_A_STEP)
+    news: dict[str, _News] = defaultdict(_News)
+    for place, model, version, as_of, encounter, patient, prediction_id, risk in rows:
+        stay = fold_patient(encounter or ""), fold_patient(patient or "")
+        news[model].rows.append(
+            Followed(place, version, as_of, *stay, prediction_id, risk, False, None, None)
+        )
+        if stay[0]:
+            news[model].stays.add(stay)
+    return news, before._replace(prediction=rows[-1][0])
+
+
+def _new_statements(
+    connection: Connection, before: marks.Progress
+) -> tuple[dict[str, _News], marks.Progress]:
+    query = (
+        "SELECT id, model, prediction_id, encounter, patient FROM outcomes WHERE id > ? ORDER BY id LIMIT ?"
+    )
+    rows = fetch(connection, query, before.outcome, ROWS_A_STEP)
+    news: dict[str, _News] = defaultdict(_News)
+    for _, model, prediction_id, encounter, patient in rows:
+        if encounter:
+            news[model].stays.add((encounter, patient))
+        if prediction_id:
+            news[model].prediction_ids.add(prediction_id)
+    return news, before._replace(outcome=rows[-1][0])
+
+
+def _work_out(connection: Connection, model: str, new: _News, zone: ZoneInfo | None, step: _Step) -> None:
+    known, stored = whole_encounters(connection, model, new.stays, new.prediction_ids, new.rows)
+    encounters = gather([*known.values(), *new.rows], stored)
+    judged, passed_over = judge(encounters, read_rules(connection, model), zone), (False, None, None)
+    for row in new.rows:
+        step.added.append((row.id, model, *row[1:5], *judged.get(row.id, passed_over)))
+        step.hours.add((model, row.version, int(row.as_of // HOUR)))
+    for row in known.values():
+        if (judgement := judged.get(row.id, passed_over)) != row[-3:]:
+            step.judged.append((*judgement, row.id))
+            step.hours.add((model, row.version, int(row.as_of // HOUR)))
+    matched = {place for encounter in encounters for place in encounter.history}
+    step.matched += [(not was, place) for place, (_, was) in stored.items() if was != (place in matched)]
+
+
+def whole_encounters(
+    connection: Connection,
+    model: str,
+    stays: set[Stay],
+    prediction_ids: set[str],
+    new: Sequence[Followed] = (),
+) -> tuple[dict[int, Followed], dict[int, Stored]]:
+    """Every followed prediction and every statement that bears on these stays and predictions."""
+    rows: dict[int, Followed] = {}
+    stored: dict[int, Stored] = {}
+    seen: set[Stay] = set()
+    told = has_statements(connection, model)
+    while True:
+        found = find_predictions(connection, model, stays, prediction_ids)
+        said = {}
+        if told:
+            named = prediction_ids.union(row.prediction_id for row in (*found.values(), *new))
+            said = find_statements(connection, model, stays, named)
+        rows, stored, seen = rows | found, stored | said, seen | stays
+        # An id may lead to an encounter, and a blank patient to every patient who has that encounter id.
+        leads = {(row.encounter, row.patient) for row in (*found.values(), *(s for s, _ in said.values()))}
+        stays = {stay for stay in leads - seen if stay[0] and (stay[0], "") not in seen}
+        prediction_ids, new = set(), ()
+        if not stays:
+            return rows, stored
+
+
+def _write(connection: Connection, step: _Step, mark: int) -> None:
+    for name, statement in _WRITES.items():
+        if rows := getattr(step, name):
+            connection.exec_driver_sql(statement, rows)
+    if step.hours:
+        connection.exec_driver_sql(_TOUCH, [(*hour, mark) for hour in step.hours])

@@ -1,0 +1,109 @@
+"""Finding many encounters' predictions and statements at once, each by an index."""
+
+from collections.abc import Collection, Iterable, Iterator
+from itertools import chain
+from typing import Any, NamedTuple
+
+from sqlalchemy import Connection
+
+from clinigate.monitoring.feeds.statements import Statement
+
+KEYS_A_QUERY = 2000
+LAST_TEXT = "\U0010ffff"
+
+Stay = tuple[str, str]
+"""An encounter and its patient. Some hospitals number each patient's visits from 1."""
+
+
+class Followed(NamedTuple):
+    id: int
+    version: int
+    as_of: float
+    encounter: str
+    patient: str
+    prediction_id: str
+    risk: float | None
+    counts: bool
+    outcome: int | None
+    attributes: str | None
+
+
+class Rule(NamedTuple):
+    counts: str
+    horizon_days: float | None
+
+
+class Stored(NamedTuple):
+    statement: Statement
+    matched: bool
+
+
+_FOLLOWED = "f.id, f.version, f.as_of, f.encounter, f.patient, p.prediction_id, p.risk, "
+    "f.counts, f.outcome, f.attributes"
+_STORED = ", ".join(f"f.{name}" for name in ("id", "matched", *Statement._fields))
+_OF_STAY = "f.model = ? AND f.encounter = column1 AND f.patient BETWEEN column2 AND column3"
+
+
+def find_predictions(
+    connection: Connection, model: str, stays: Collection[Stay], prediction_ids: Collection[str]
+) -> dict[int, Followed]:
+    by_stay = f"CROSS JOIN followed f CROSS JOIN predictions p WHERE p.id = f.id AND {_OF_STAY}"
+    by_id = (
+        "CROSS JOIN predictions p CROSS JOIN followed f "
+        "WHERE p.prediction_id = column1 AND f.id = p.id AND p.model = ?"
+    )
+    rows = chain(
+        _select(connection, _FOLLOWED, _ranges(stays), by_stay, model),
+        _select(connection, _FOLLOWED, zip(prediction_ids), by_id, model),
+    )
+    return {row[0]: Followed._make(row) for row in rows}
+
+
+def find_statements(
+    connection: Connection, model: str, stays: Collection[Stay], prediction_ids: Collection[str]
+) -> dict[int, Stored]:
+    """By their own ids, which give the order of arrival."""
+    by_id = "CROSS JOIN outcomes f WHERE f.model = ? AND f.prediction_id = column1"
+    rows = chain(
+        _select(connection, _STORED, _ranges(stays), f"CROSS JOIN outcomes f WHERE {_OF_STAY}", model),
+        _select(connection, _STORED, zip(prediction_ids), by_id, model),
+    )
+    return {row[0]: Stored(Statement._make(row[2:]), row[1]) for row in rows}
+
+
+def read_rules(connection: Connection, model: str) -> dict[int, Rule]:
+    """By version."""
+    rows = fetch(connection, "SELECT version, counts, horizon_days FROM outcome_rules WHERE model = ?", model)
+    return {version: Rule(*rule) for version, *rule in rows}
+
+
+def has_statements(connection: Connection, model: str) -> bool:
+    query = "SELECT 1 FROM outcomes WHERE model = ? LIMIT 1"
+    return connection.exec_driver_sql(query, (model,)).first() is not None
+
+
+def _ranges(stays: Collection[Stay]) -> Iterator[tuple[str, str, str]]:
+    """An empty patient may be anyone, whichever side it is on."""
+    for encounter, patient in stays:
+        if not patient:
+            yield encounter, "", LAST_TEXT
+        elif (encounter, "") not in stays:
+            yield from ((encounter, patient, patient), (encounter, "", ""))
+
+
+def _select(
+    connection: Connection, columns: str, keys: Iterable[tuple[str, ...]], rest: str, model: str
+) -> Iterator[Any]:
+    """CROSS JOIN makes SQLite go from each key to its rows, and never scan the table."""
+    wanted = list(set(keys))
+    for start in range(0, len(wanted), KEYS_A_QUERY):
+        part = wanted[start : start + KEYS_A_QUERY]
+        values = ", ".join([f"({', '.join('?' * len(part[0]))})"] * len(part))
+        query = f"SELECT {columns} FROM (VALUES {values}) AS wanted {rest}"
+        yield from fetch(connection, query, *chain.from_iterable(part), model)
+
+
+def fetch(connection: Connection, query: str, *values: Any) -> list[Any]:
+    """Plain tuples, which take a third of the time of SQLAlchemy's rows."""
+    with connection.exec_driver_sql(query, values) as result:
+        return list(result.cursor.fetchall())

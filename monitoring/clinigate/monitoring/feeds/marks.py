@@ -1,0 +1,81 @@
+"""Change marks: which spans of a version's time have been touched since a reader last looked."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from sqlalchemy import Connection, func, select
+
+from clinigate.store.database import Store
+from clinigate.store.refusals import HOUR
+from clinigate.store.tables import marks, outcomes, predictions, touched_hours
+
+Span = tuple[float, float]
+
+
+class Progress(NamedTuple):
+    mark: int
+    prediction: int
+    outcome: int
+    """These two are the last rows that were followed."""
+
+
+class Changes(NamedTuple):
+    mark: int
+    """Pass it as `since` next time."""
+    spans: list[Span]
+    """Of predictions' own times: whole hours, merged and in order."""
+
+
+def changes(store: Store, model: str, version: int, since: int = 0) -> Changes:
+    """Where a prediction, the one that counts, an outcome or a declaration has changed. 0 gives all.
+
+    Call `following.catch_up` first, and read the spans afterwards.
+    """
+    hours = touched_hours.c
+    query = select(hours.hour).where(hours.model == model, hours.version == version, hours.mark > since)
+    with store.connect() as connection:
+        mark = progress(connection).mark
+        touched = connection.scalars(query).all()
+    return Changes(mark, merged((hour * HOUR, (hour + 1) * HOUR) for hour in touched))
+
+
+def behind(store: Store) -> bool:
+    """Whether `following.catch_up` has anything to do."""
+    with store.connect() as connection:
+        return progress(connection)[1:] != newest(connection)
+
+
+def merged(spans: Iterable[Span]) -> list[Span]:
+    joined: list[Span] = []
+    for start, end in sorted(spans):
+        if joined and start <= joined[-1][1]:
+            joined[-1] = joined[-1][0], max(end, joined[-1][1])
+        else:
+            joined.append((start, end))
+    return joined
+
+
+def progress(connection: Connection) -> Progress:
+    return Progress(*connection.execute(select(marks)).first() or (0, 0, 0))
+
+
+def newest(connection: Connection) -> tuple[int, int]:
+    prediction, outcome = (
+        connection.scalar(select(func.max(table.c.id))) for table in (predictions, outcomes)
+    )
+    return prediction or 0, outcome or 0
+
+
+def advance(connection: Connection, reached: Progress) -> int:
+    """The next mark. Call it inside the transaction that makes the change."""
+    connection.execute(marks.delete())
+    connection.execute(marks.insert().values(reached._replace(mark=reached.mark + 1)._asdict()))
+    return reached.mark + 1
+
+
+def touch(connection: Connection, model: str, spans: Iterable[Span]) -> None:
+    """Mark these spans as changed, in every version that has predictions in them."""
+    mark, hours = advance(connection, progress(connection)), touched_hours.c
+    for start, end in spans:
+        within = hours.model == model, hours.hour > start / HOUR - 1, hours.hour < end / HOUR
+        connection.execute(touched_hours.update().where(*within).values(mark=mark))

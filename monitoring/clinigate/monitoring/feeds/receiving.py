@@ -1,0 +1,186 @@
+"""Taking in statements, from a request or a file alike. None is ever changed or removed."""
+
+import math
+import time
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
+from zoneinfo import ZoneInfo
+
+from sqlalchemy import Connection
+
+from clinigate.monitoring.feeds.encounters import Encounter, gather
+from clinigate.monitoring.feeds.following import ROWS_A_STEP, catch_up, whole_encounters
+from clinigate.monitoring.feeds.lookups import Stored
+from clinigate.monitoring.feeds.statements import DAY, Statement, in_force, onset_of
+from clinigate.store.database import Store
+
+Status = Literal["new", "correction", "duplicate", "outdated"]
+NEW_IDS = 1 << 62
+_INSERT = (
+    f"INSERT INTO outcomes (model, at, key_id, matched, {', '.join(Statement._fields)}) "
+    f"VALUES ({', '.join('?' * (4 + len(Statement._fields)))})"
+)
+
+
+class Receipt(NamedTuple):
+    status: Status
+    """An outdated one is kept, but one that was recorded later still holds."""
+    matched: bool = False
+    early: bool = False
+    """Its event is dated before every prediction of its encounter."""
+
+
+class Rejection(NamedTuple):
+    field: Literal["prediction_id", "encounter_id", "patient_id", "outcome", "occurred_at", "recorded_at"]
+    detail: str
+    other: int | None = None
+    """The place of the statement that it contradicts."""
+
+
+def receive(
+    store: Store,
+    model: str,
+    statements: Sequence[Statement],
+    key_id: int | None = None,
+    at: float | None = None,
+) -> list[Receipt | Rejection]:
+    """Keep the sound ones, and say what became of each. `at` is when they arrived, by default now."""
+    results = examine(store, model, statements)
+    keep(store, model, statements, results, key_id, at)
+    return results
+
+
+def examine(store: Store, model: str, statements: Sequence[Statement]) -> list[Receipt | Rejection]:
+    """What would become of each. Nothing is kept."""
+    catch_up(store)
+    results, same_as = _among_themselves(statements)
+    pending = [place for place in range(len(statements)) if place not in results and place not in same_as]
+    with store.connect() as connection:
+        for start in range(0, len(pending), ROWS_A_STEP):
+            part = {NEW_IDS + place: statements[place] for place in pending[start : start + ROWS_A_STEP]}
+            results |= _against_the_store(connection, model, part, store.settings.zone)
+    for place, other in same_as.items():
+        result = results[other]
+        results[place] = result._replace(status="duplicate") if isinstance(result, Receipt) else result
+    return [results[place] for place in range(len(statements))]
+
+
+def keep(
+    store: Store,
+    model: str,
+    statements: Sequence[Statement],
+    results: Sequence[Receipt | Rejection],
+    key_id: int | None = None,
+    at: float | None = None,
+) -> None:
+    head = model, at or time.time(), key_id
+    for start in range(0, len(statements), ROWS_A_STEP):
+        part = zip(statements[start : start + ROWS_A_STEP], results[start : start + ROWS_A_STEP], strict=True)
+        rows = [
+            (*head, result.matched, *said)
+            for said, result in part
+            if isinstance(result, Receipt) and result.status != "duplicate"
+        ]
+        if rows:
+            with store.transaction() as connection:
+                connection.exec_driver_sql(_INSERT, rows)
+            catch_up(store)
+
+
+def _among_themselves(
+    statements: Sequence[Statement],
+) -> tuple[dict[int, Receipt | Rejection], dict[int, int]]:
+    """Those that are at fault, and for each that only repeats another, that one's place."""
+    faults: dict[int, Receipt | Rejection] = {}
+    by_subject: dict[tuple[str, ...], list[int]] = defaultdict(list)
+    tomorrow = time.time() + DAY
+    for place, said in enumerate(statements):
+        if fault := _fault(said, tomorrow):
+            faults[place] = fault
+        else:
+            by_subject[said[:3]].append(place)
+    same_as = {}
+    for places in (places for places in by_subject.values() if len(places) > 1):
+        timed = all(statements[place].recorded_at is not None for place in places)
+        together: dict[float | None, list[int]] = defaultdict(list)
+        for place in places:
+            together[statements[place].recorded_at if timed else None].append(place)
+        for group in together.values():
+            sides = {bool(statements[place].event): place for place in group}
+            if len(sides) > 1:
+                detail = "contradicts another for its encounter, with no `recorded_at` to say which is later"
+                faults |= {at: Rejection("outcome", detail, sides[not statements[at].event]) for at in group}
+            else:  # of several events, the first onset counts
+                first = min(group, key=lambda place: statements[place].occurred_at or -math.inf)
+                same_as |= {place: first for place in group if place != first}
+    return faults, same_as
+
+
+def _fault(said: Statement, tomorrow: float) -> Rejection | None:
+    if not said.prediction_id and not said.encounter:
+        return Rejection("encounter_id", "required, unless there is a `prediction_id`")
+    if (said.occurred_at or 0) > tomorrow:
+        return Rejection("occurred_at", "is in the future")
+    if (said.recorded_at or 0) > tomorrow:
+        return Rejection("recorded_at", "is in the future, so nothing could correct it")
+    return None
+
+
+def _against_the_store(
+    connection: Connection, model: str, new: dict[int, Statement], zone: ZoneInfo | None
+) -> dict[int, Receipt | Rejection]:
+    stays = {(said.encounter, said.patient) for said in new.values() if said.encounter}
+    prediction_ids = {said.prediction_id for said in new.values()} - {""}
+    rows, stored = whole_encounters(connection, model, stays, prediction_ids)
+    everything = stored | {place: Stored(said, False) for place, said in new.items()}
+    encounters = gather(rows.values(), everything)
+    owners = {place: encounter for encounter in encounters for place in encounter.history}
+    logged = {row.encounter for row in rows.values()} - {""}
+    waiting: dict[tuple[str, ...], dict[int, Statement]] = defaultdict(dict)
+    for place, (said, _) in sorted(everything.items()):
+        if place not in owners:
+            waiting[said[:3]][place] = said
+
+    results: dict[int, Receipt | Rejection] = {}
+    for place, said in new.items():
+        result: Receipt | Rejection
+        if owner := owners.get(place):
+            result = _for_encounter(owner, place, zone)
+        elif said.encounter in logged and not said.patient:
+            result = Rejection("patient_id", "required, since several patients have this encounter id")
+        else:
+            result = Receipt(_status(waiting[said[:3]], place))
+        if isinstance(result, Rejection) or result.status == "duplicate":
+            del (owner.history if owner else waiting[said[:3]])[place]
+        results[place - NEW_IDS] = result
+    return results
+
+
+def _for_encounter(encounter: Encounter, place: int, zone: ZoneInfo | None) -> Receipt | Rejection:
+    said, rows = encounter.history[place], encounter.rows
+    if said.encounter and rows[0].encounter not in ("", said.encounter):
+        return Rejection("encounter_id", "is not the encounter of that `prediction_id`")
+    own = {
+        at: other
+        for at, other in encounter.history.items()
+        if not said.prediction_id or other.prediction_id in ("", said.prediction_id)
+    }
+    onset = onset_of([said], zone)
+    return Receipt(
+        _status(own, place), True, onset is not None and onset.latest <= min(row.as_of for row in rows)
+    )
+
+
+def _status(history: dict[int, Statement], place: int) -> Status:
+    said, earlier = history[place], [other for at, other in history.items() if at < place]
+    if not earlier:
+        return "new"
+    holding = in_force(earlier)
+    # With no time of recording, a return to an earlier statement is a correction like any other.
+    if said in (holding if said.recorded_at is None else earlier):
+        return "duplicate"
+    if said not in in_force([*earlier, said]):
+        return "outdated"
+    same = any(other.event == said.event and other.occurred_at == said.occurred_at for other in holding)
+    return "new" if same or (said.listed and all(other.event for other in holding)) else "correction"

@@ -1,0 +1,100 @@
+"""What a feed says of an outcome, which of several statements holds, and what that means for a prediction."""
+
+import json
+import math
+from collections.abc import Iterable, Sequence
+from datetime import datetime, time, timedelta
+from typing import NamedTuple
+from zoneinfo import ZoneInfo
+
+EVENT, NO_EVENT, UNCLEAR = 1, 0, -1
+"""`UNCLEAR` is an event that preceded the prediction, or may be another patient's. It is never a negative."""
+DAY = 86_400
+
+
+class Statement(NamedTuple):
+    """Ids are folded, and empty where none was given."""
+
+    prediction_id: str
+    encounter: str
+    patient: str
+    event: bool
+    occurred_at: float | None = None
+    """Midnight at the site stands for that whole day."""
+    recorded_at: float | None = None
+    listed: bool = False
+    """It is from a list of events, so it adds to what was said before and replaces nothing."""
+    attributes: str | None = None
+    """JSON."""
+
+
+def in_order(history: Iterable[Statement]) -> list[Statement]:
+    """From the order of arrival to that of authority: one that was recorded earlier goes before."""
+    newest, keyed = -math.inf, []
+    for statement in history:
+        recorded = newest if statement.recorded_at is None else statement.recorded_at
+        newest = max(newest, recorded)
+        keyed.append((recorded, statement))
+    return [statement for _, statement in sorted(keyed, key=lambda pair: pair[0])]
+
+
+def in_force(history: Sequence[Statement]) -> Sequence[Statement]:
+    """The last full statement, and the events listed since."""
+    if len(history) < 2:
+        return history
+    ordered = in_order(history)
+    return ordered[max((at for at, said in enumerate(ordered) if not said.listed), default=0) :]
+
+
+def attributes_of(history: Sequence[Statement]) -> str | None:
+    """A correction keeps the attributes that it does not mention."""
+    given = [said.attributes for said in in_order(history) if said.attributes]
+    if len(given) < 2:
+        return next(iter(given), None)
+    return json.dumps({name: value for text in given for name, value in json.loads(text).items()})
+
+
+class Onset(NamedTuple):
+    earliest: float
+    latest: float
+
+
+def onset_of(holding: Sequence[Statement], zone: ZoneInfo | None) -> Onset | None:
+    """The first dated event's."""
+    dates = [said.occurred_at for said in holding if said.event and said.occurred_at is not None]
+    if not dates:
+        return None
+    first = min(dates)
+    return Onset(first, days_after(first, 1, zone) if _is_midnight(first, zone) else first)
+
+
+def outcome_of(
+    holding: Sequence[Statement], as_of: float, horizon_days: float | None, zone: ZoneInfo | None
+) -> int | None:
+    """For a prediction made at `as_of`. None where the statements leave it open."""
+    onset = onset_of(holding, zone)
+    if onset and onset.latest <= as_of:
+        return UNCLEAR
+    if onset and (horizon_days is None or _within(onset.earliest, as_of, horizon_days, zone)):
+        return EVENT
+    if any(said.event and said.occurred_at is None for said in holding):
+        return EVENT
+    # A late event in a list does not show that there was no earlier one.
+    return None if all(said.listed for said in holding) else NO_EVENT
+
+
+def days_after(moment: float, days: float, zone: ZoneInfo | None) -> float:
+    """Whole days go by the site's calendar, so that a change of the clocks moves no event past a horizon."""
+    if days % 1:
+        return moment + days * DAY
+    return (datetime.fromtimestamp(moment, zone) + timedelta(days)).timestamp()
+
+
+def _within(onset: float, as_of: float, horizon_days: float, zone: ZoneInfo | None) -> bool:
+    if horizon_days % 1 == 0 and _is_midnight(as_of, zone):  # a bare date, so its last day counts in full
+        return onset < days_after(as_of, horizon_days + 1, zone)
+    return onset <= days_after(as_of, horizon_days, zone)
+
+
+def _is_midnight(moment: float, zone: ZoneInfo | None) -> bool:
+    return moment % 900 == 0 and datetime.fromtimestamp(moment, zone).time() == time.min

@@ -1,0 +1,132 @@
+"""When a prediction's outcome is due, and when hearing nothing means that there was no event."""
+
+import math
+import time
+from dataclasses import dataclass
+from datetime import UTC, date, datetime, timedelta
+from zoneinfo import ZoneInfo
+
+from sqlalchemy import Connection, select
+
+from clinigate.contracts.errors import BadInput
+from clinigate.monitoring.feeds import marks
+from clinigate.monitoring.feeds.lookups import read_rules
+from clinigate.monitoring.feeds.marks import Span, merged
+from clinigate.monitoring.feeds.statements import DAY, days_after
+from clinigate.store import audit
+from clinigate.store.database import Store
+from clinigate.store.tables import declarations, reporting_lags
+
+USUAL_LAG_DAYS = 7.0
+LONGEST_LAG_DAYS = 3650
+ALWAYS: Span = (-math.inf, math.inf)
+
+
+@dataclass(frozen=True)
+class Terms:
+    horizon_days: float | None
+    lag_days: float
+    """How long after the horizon the site's outcomes take to arrive."""
+    complete_through: float | None
+    """The end of the latest declaration that every event has been sent."""
+    declared: list[Span]
+    """Predictions made in these spans, and with an encounter id, had no event unless one was sent."""
+    declared_by_prediction: list[Span]
+    """The same for those with no encounter id, which only a list of prediction ids can speak of."""
+
+    def ended_before(self, now: float) -> float:
+        """Earlier predictions' horizons have passed."""
+        return now - (self.horizon_days or 0) * DAY
+
+    def matured_before(self, now: float) -> float:
+        """Earlier predictions have matured: the horizon has passed, and so has the lag or a declaration."""
+        by_the_clock = self.ended_before(now) - self.lag_days * DAY
+        joining = [end for start, end in self.declared if start <= by_the_clock]
+        return min(max([by_the_clock, *joining]), self.ended_before(now))
+
+
+def read_terms(store: Store, model: str, horizon_days: float | None) -> Terms:
+    with store.connect() as connection:
+        lag = connection.scalar(select(reporting_lags.c.days).where(reporting_lags.c.model == model))
+        spans = [_declared(connection, model, by_prediction) for by_prediction in (False, True)]
+    covered = [_covered(found, horizon_days, store.settings.zone) for found in spans]
+    through = spans[0][-1][1] if spans[0] else None
+    return Terms(horizon_days, USUAL_LAG_DAYS if lag is None else lag, through, *covered)
+
+
+def set_lag(store: Store, model: str, days: float) -> None:
+    if not 0 <= days <= LONGEST_LAG_DAYS:
+        raise BadInput(f"Give the reporting lag in days, from 0 to {LONGEST_LAG_DAYS:,}.")
+    with store.transaction() as connection:
+        connection.execute(reporting_lags.delete().where(reporting_lags.c.model == model))
+        connection.execute(reporting_lags.insert().values(model=model, days=days))
+        marks.touch(connection, model, [ALWAYS])
+        audit.record(connection, store.actor, "outcomes lag", model, days=days)
+
+
+def declarable(store: Store, model: str, since: date | None, through: date) -> Span:
+    """The span from the start of one day to the end of another, if it can be declared complete."""
+    zone = store.settings.zone
+    if not _longest_horizon(store, model):
+        raise BadInput(
+            f"{model} has no outcome horizon, so no date can show that a patient had no event. "
+            "Send its non-events too."
+        )
+    if not date(1971, 1, 1) <= (since or through) <= through <= datetime.now(zone).date():
+        raise BadInput(
+            "Events can be complete only through a day from 1971 to today, and from a day no later than that."
+        )
+    start, end = (
+        datetime.combine(day, datetime.min.time(), zone).timestamp()
+        for day in (since or through, through + timedelta(1))
+    )
+    return start if since else -math.inf, min(end, time.time())
+
+
+def declare(store: Store, model: str, span: Span, by_prediction: bool) -> None:
+    """Record that every event in a span from `declarable` has been sent. Call it once they are stored."""
+    (start, end), horizon_days = span, _longest_horizon(store, model)
+    since, through = (
+        datetime.fromtimestamp(start, UTC) if start > 0 else None,
+        datetime.fromtimestamp(end, UTC),
+    )
+    with store.transaction() as connection:
+        before = _declared(connection, model, by_prediction)
+        if merged([*before, span]) == before:
+            return
+        connection.execute(
+            declarations.insert().values(
+                model=model, since=since, through=through, by_prediction=by_prediction
+            )
+        )
+        fresh = max([start, *(until for first, until in before if first <= start)])
+        marks.touch(connection, model, [(fresh - (horizon_days + 1) * DAY, end)])
+        dates = {"since": since and since.isoformat(), "until": through.isoformat()}
+        audit.record(connection, store.actor, "outcomes complete", model, **dates)
+
+
+def withdraw(store: Store, model: str) -> int:
+    """Take back every declaration, and say how many there were."""
+    with store.transaction() as connection:
+        count = connection.execute(declarations.delete().where(declarations.c.model == model)).rowcount
+        if count:
+            marks.touch(connection, model, [ALWAYS])
+            audit.record(connection, store.actor, "outcomes withdraw", model, declarations=count)
+    return count
+
+
+def _longest_horizon(store: Store, model: str) -> float:
+    with store.connect() as connection:
+        return max((rule.horizon_days or 0 for rule in read_rules(connection, model).values()), default=0)
+
+
+def _declared(connection: Connection, model: str, by_prediction: bool) -> list[Span]:
+    query = select(declarations.c["since", "through"]).where(declarations.c.model == model)
+    rows = connection.execute(query.where(declarations.c.by_prediction) if by_prediction else query)
+    return merged((since.timestamp() if since else -math.inf, through.timestamp()) for since, through in rows)
+
+
+def _covered(spans: list[Span], horizon_days: float | None, zone: ZoneInfo | None) -> list[Span]:
+    """The times of the predictions whose whole horizon lies in one of the spans."""
+    covered = [(start, days_after(end, -horizon_days, zone)) for start, end in spans if horizon_days]
+    return [(start, end) for start, end in covered if start < end]

@@ -1,0 +1,26 @@
+"""A version that has no graph."""
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from clinigate.contracts.errors import BadInput
+from clinigate.contracts.manifest import Manifest
+from clinigate.inference.model import Model
+from clinigate.inference.records import RecordEncoder
+from clinigate.inference.runtime import Device
+
+
+class VendorModel(Model):
+    """Its inputs can be checked and encoded, but only its maker can score them."""
+
+    def __init__(self, manifest: Manifest) -> None:
+        self.manifest = manifest
+        self.graph = b""
+        self.encoder = RecordEncoder(manifest.inputs)
+
+    def risks(self, rows: ArrayLike) -> NDArray[np.float64]:
+        raise BadInput(f"{self.manifest.name} is a vendor's model, which Clinigate cannot run.")
+
+
+def load_model(manifest: Manifest, graph: bytes, device: Device = "cpu") -> Model:
+    return VendorModel(manifest) if manifest.vendor else Model(manifest, graph, device)

@@ -1,0 +1,44 @@
+"""Hourly counts of refused records. Names are the models' own, never a caller's text."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from sqlalchemy import select
+
+from clinigate.store.database import Store
+from clinigate.store.tables import refusals
+
+HOUR = 3600
+ALL = ""
+
+
+class Refusals(NamedTuple):
+    """One hour's, by when they arrived."""
+
+    start: float
+    records: int
+    by_input: dict[str, int]
+    """A record may count under several inputs, or none."""
+
+
+def add_refusals(store: Store, counts: Mapping[tuple[str, int, str], int]) -> None:
+    """`counts` are by model, hour since 1970, and input or `ALL`."""
+    with store.transaction() as connection:
+        connection.exec_driver_sql(
+            "INSERT INTO refusals VALUES (?, ?, ?, ?) "
+            "ON CONFLICT (model, hour, input) DO UPDATE SET count = refusals.count + excluded.count",
+            [(*key, count) for key, count in counts.items()],
+        )
+
+
+def read_refusals(store: Store, model: str, start: float = 0, end: float = float("inf")) -> list[Refusals]:
+    """The hours that begin from `start` and before `end`, oldest first. Those with none are left out."""
+    query = select(refusals.c["hour", "input", "count"]).order_by(refusals.c.hour)
+    query = query.where(
+        refusals.c.model == model, refusals.c.hour >= start / HOUR, refusals.c.hour < end / HOUR
+    )
+    hours: dict[int, dict[str, int]] = {}
+    with store.connect() as connection:
+        for hour, name, count in connection.execute(query):
+            hours.setdefault(hour, {})[name] = count
+    return [Refusals(hour * HOUR, counts.pop(ALL, 0), counts) for hour, counts in hours.items()]
