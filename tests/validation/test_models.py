@@ -103,6 +103,8 @@ def test_refused_inputs_count_toward_the_five_percent(similar):
         ({"limits": {"subgroup_auc": 0.55}}, "subgroup AUC limit"),
         ({"development_auc": 0.6}, "AUC limit"),
         ({"subgroups": ["age"]}, "sex was not checked"),
+        ({"columns": {"sex": {"codes": {"male": "female"}}}}, "sex was mapped to one level"),
+        ({"columns": {"sex": {"column": "simulated"}}}, "sex was mapped to one level"),
         ({"bands": {"age": [65]}}, "age was checked without all of its bands"),
     ],
 )
@@ -211,3 +213,10 @@ def test_choosing_patients_by_their_outcome_needs_an_override(similar):
     assert (result.verdict, result.overall.n) == ("pass", 7200)
     with pytest.raises(sdk.Refused, match="chosen by their outcome"):
         sdk.promote("readmission@1", "live")
+
+
+def test_a_test_of_one_sex_that_says_so_needs_no_override(similar):
+    plan = Plan(
+        columns={"sex": {"codes": {"f": "female"}}}, eligibility=[{"column": "sex", "keep": ["female"]}]
+    )
+    assert validate(similar, plan=plan).caveats == []

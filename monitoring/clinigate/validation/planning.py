@@ -6,6 +6,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from clinigate.cohorts import MISSING_LEVEL, Cohort, find_column, from_percent, heading_of
 from clinigate.contracts.eligibility import Eligibility
 from clinigate.contracts.errors import BadInput
@@ -92,13 +94,16 @@ def looser_limits(used: LimitsUsed, default: LimitsUsed) -> list[str]:
 
 def unchecked_subgroups(manifest: Manifest, analysed: Cohort) -> list[str]:
     """Each of the manifest's subgroups that was not examined as closely as it asks."""
-    lapses = []
+    lapses, mapped = [], list(analysed.plan.columns)
+    limited = [rule.column for rule in analysed.plan.eligibility]
     for name in manifest.subgroups:
         group = analysed.subgroups.get(find_column(name, list(analysed.subgroups)) or name)
         if group is None:
             lapses.append(f"the manifest's subgroup {name} was not checked")
         elif MISSING_LEVEL in group.levels and (group.codes == group.levels.index(MISSING_LEVEL)).all():
             lapses.append(f"the manifest's subgroup {name} was blank throughout, so it was not checked")
+        elif np.ptp(group.codes) == 0 and find_column(name, mapped) and not find_column(name, limited):
+            lapses.append(f"the manifest's subgroup {name} was mapped to one level, so it was not checked")
         elif group.cuts and not set(group.cuts).issuperset(manifest.bands.get(name, ())):
             lapses.append(f"the manifest's subgroup {name} was checked without all of its bands")
     return lapses
