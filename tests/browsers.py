@@ -3,6 +3,7 @@
 import os
 import re
 import shutil
+import ssl
 from contextlib import contextmanager
 
 import httpx
@@ -24,10 +25,20 @@ class Person(httpx.Client):
     """Keeps cookies and follows redirects. Given a role, they are logged in with a new key, `self.key`."""
 
     def __init__(self, server, role=None, name=None):
-        super().__init__(base_url=server.address, follow_redirects=True, timeout=30, trust_env=False)
+        # A context with no certificates in it, since loading them takes longer than most tests.
+        super().__init__(
+            base_url=server.address,
+            follow_redirects=True,
+            timeout=30,
+            trust_env=False,
+            verify=ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT),
+        )
         if role:
             self.key = new_key(server, role, name)
             assert self.submit("/dashboard/login", key=self.key.key).url.path == "/dashboard"
+
+    def __enter__(self):
+        return self  # logging in has opened it already
 
     def token(self):
         return re.search(r'name="token" value="(\w+)"', self.get("/dashboard/login").text)[1]

@@ -8,7 +8,7 @@ from clinigate import registry
 from clinigate.contracts.distribution import Distribution
 from clinigate.contracts.inputs import Input
 from clinigate.contracts.manifest import Manifest
-from clinigate.registry.promotion import Promotion, objection
+from clinigate.registry.promotion import Promotion, in_service, objection
 from clinigate.reports import charts, formats, groups, overall, tripod
 from clinigate.reports.pages import render
 from clinigate.reports.tables import Cell, Column, Row, Table, count_cell, measure_cell
@@ -55,13 +55,13 @@ class ModelCard(Part):
         return out / f"{self.model}-{self.version}-card.html" if out.is_dir() else out
 
 
-def build_card(
-    version: registry.Version,
-    manifest: Manifest,
-    tests: Sequence[tuple[registry.Validation, Validation]],
-    promotion: Promotion | None,
-) -> ModelCard:
-    """`tests` are oldest first, each with its result."""
+def build_card(site: registry.Registry, version: registry.Version) -> ModelCard:
+    manifest = site.manifest(version)
+    tests = [
+        (record, Validation.model_validate(site.validation_result(record)))
+        for record in site.validations(version)
+    ]
+    promotion = next((found for _, found in in_service(site) if found.id == version.promotion_id), None)
     record, latest = tests[-1] if tests else (None, None)
     return ModelCard(
         model=version.model,

@@ -27,6 +27,7 @@ class Cell:
     strip: Strip | None = None
     status: str = ""
     """Names the symbol to put before the text."""
+    link: str = ""
 
 
 @dataclass(frozen=True)

@@ -4,16 +4,25 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any, Literal, NamedTuple
 
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection, func, select
 
 from clinigate.contracts.errors import BadInput, Refused
 from clinigate.contracts.manifest import Manifest
 from clinigate.registry.validations import Validation, read_validations
 from clinigate.registry.versions import Registry, Stage, Version, read_versions
 from clinigate.store import audit
-from clinigate.store.tables import promotions, versions
+from clinigate.store.tables import promotions, validations, versions
 
 LONGEST_REASON = 2000
+
+
+class NeedsOverride(Refused):
+    def __init__(self, version: Version, objection: str) -> None:
+        self.refusal = f"{version} cannot go live: {objection}."
+        super().__init__(
+            f"{self.refusal} Get a pass from `clinigate validate FILE --model {version}`, "
+            "or take responsibility with --override REASON."
+        )
 
 
 @dataclass(frozen=True)
@@ -70,12 +79,14 @@ def promote(
     stage: Literal["shadow", "live"],
     override: str | None,
     reason: str | None = None,
+    seen: str | None = None,
 ) -> Promotion:
     if stage not in ("shadow", "live"):
         raise BadInput("A version is promoted to shadow or to live.")
     reason, override = _reason(reason), _reason(override)
     manifest = registry.load(version).manifest
     with registry.store.transaction() as connection:
+        _check_unchanged(connection, version.model, seen)
         live = _live(connection, version.model)
         latest = _latest(connection, version)
         if stage == "shadow" and live and live.version == version.version:
@@ -96,10 +107,13 @@ def promote(
     return promotion
 
 
-def rollback(registry: Registry, model: str, reason: str | None, override: str | None) -> Promotion:
+def rollback(
+    registry: Registry, model: str, reason: str | None, override: str | None, seen: str | None = None
+) -> Promotion:
     """Restore the promotion before the live one, with the validation and threshold that it pinned."""
     reason, override = _reason(reason), _reason(override)
     with registry.store.transaction() as connection:
+        _check_unchanged(connection, model, seen)
         live = _live(connection, model)
         if live is None or live.replaces is None:
             state = "no earlier live version" if live else "no live version"
@@ -130,9 +144,10 @@ def rollback(registry: Registry, model: str, reason: str | None, override: str |
     return promotion
 
 
-def retire(registry: Registry, version: Version, reason: str | None) -> None:
+def retire(registry: Registry, version: Version, reason: str | None, seen: str | None = None) -> None:
     reason = _reason(reason)
     with registry.store.transaction() as connection:
+        _check_unchanged(connection, version.model, seen)
         _set_stage(connection, version, "retired", None)
         audit.record(connection, registry.store.actor, "retire", str(version), reason=reason)
 
@@ -146,14 +161,32 @@ def in_service(registry: Registry) -> list[tuple[Version, Promotion]]:
         return [(Version(*row[:split]), Promotion(*row[split:])) for row in rows]
 
 
+def standing(connection: Connection, model: str) -> str:
+    """Changes with each of a model's validations and changes of stage. Pass it back as `seen`."""
+    tested = connection.scalar(select(func.max(validations.c.id)).where(validations.c.model == model))
+    serving = (found.promotion_id for found in read_versions(connection, model) if found.promotion_id)
+    return "-".join(map(str, [tested or 0, *serving]))
+
+
+def rollback_target(registry: Registry, model: str) -> Promotion | None:
+    with registry.store.connect() as connection:
+        live = _live(connection, model)
+        return next(iter(_read(connection, promotions.c.id == live.replaces)), None) if live else None
+
+
+def _check_unchanged(connection: Connection, model: str, seen: str | None) -> None:
+    """So that a double click cannot roll back twice, nor a stale page pin a test that it never showed."""
+    if seen is not None and seen != standing(connection, model):
+        raise Refused(
+            f"{model} has been validated or has changed stage since this form was opened, so it was not "
+            "acted on. Check the versions as they stand now."
+        )
+
+
 def _gate(version: Version, objection: str | None, override: str | None) -> str | None:
     """The objection that was overridden, if there was one."""
     if objection and not override:
-        raise Refused(
-            f"{version} cannot go live: {objection}. "
-            f"Get a pass from `clinigate validate FILE --model {version}`, "
-            "or take responsibility with --override REASON."
-        )
+        raise NeedsOverride(version, objection)
     return objection
 
 

@@ -12,7 +12,7 @@ from litestar.types import ControllerRouterHandler, Message, Receive, Scope, Sen
 from clinigate.api.problems import Problem, as_problem
 from clinigate.api.service import Service
 from clinigate.contracts.errors import BadInput, NotFound, Refused, StoreUnavailable
-from clinigate.dashboard import login, overview
+from clinigate.dashboard import login, overview, stages, trail, versions
 from clinigate.dashboard.pages import POLICY, ROOT, Page, redirect, render, stylesheet, url
 from clinigate.dashboard.visits import PUBLIC, AnyRequest, NotLoggedIn, current_visit, guard
 
@@ -35,6 +35,9 @@ def routes(service: Service) -> list[ControllerRouterHandler]:
             _style,
             *login.HANDLERS,
             *overview.HANDLERS,
+            *versions.HANDLERS,
+            *stages.HANDLERS,
+            *trail.HANDLERS,
         ],
         guards=[guard],
         dependencies={"visit": Provide(current_visit, sync_to_thread=False)},

@@ -34,6 +34,12 @@ def render(template: str, status: int = 200, /, **context: object) -> Page:
     return Response(text, status_code=status, media_type="text/html")
 
 
+def document(html: str) -> Page:
+    """A report or a card, which carries its own style."""
+    policy = POLICY.replace("style-src 'self'", "style-src 'unsafe-inline'")
+    return Response(html, media_type="text/html", headers={"content-security-policy": policy})
+
+
 @cache
 def stylesheet() -> str:
     return "\n".join(_environment().get_template(name).render() for name in ("style.css", "dashboard.css"))
@@ -53,5 +59,9 @@ def _environment() -> Environment:
     loader = ChoiceLoader([PackageLoader("clinigate.dashboard"), PackageLoader("clinigate.reports")])
     environment = shared_environment().overlay(loader=loader)
     environment.filters = environment.filters | {"with_code": _with_code}
-    environment.globals = {**environment.globals, "url": url}
+    environment.globals = {
+        **environment.globals,
+        "url": url,
+        "paired": lambda names: [(name, name) for name in names],
+    }
     return environment

@@ -9,7 +9,9 @@ A handler takes `visit: Visit`, and runs with `sync_to_thread=True`, off the eve
 import asyncio
 import hmac
 from dataclasses import dataclass
+from datetime import datetime
 from typing import Any
+from urllib.parse import quote
 
 from litestar import Request
 from litestar.connection import ASGIConnection
@@ -17,8 +19,9 @@ from litestar.datastructures import FormMultiDict
 from litestar.handlers import BaseRouteHandler
 
 from clinigate.api.problems import Problem
-from clinigate.dashboard import pages
+from clinigate.dashboard import downloads, pages
 from clinigate.registry import Registry
+from clinigate.reports import formats
 from clinigate.store import sessions
 from clinigate.store.keys import Key
 
@@ -57,7 +60,22 @@ class Visit:
     def query(self, name: str) -> str:
         return str(self.request.query_params.get(name, "")).strip()
 
+    def here(self, **changes: object) -> str:
+        """This page's address, with its filters."""
+        path = quote(self.request.scope["path"].rstrip("/"))
+        return pages.url(path, **{**dict(self.request.query_params.items()), "done": None, **changes})
+
+    def local(self, instant: datetime) -> datetime:
+        return instant.astimezone(self.registry.store.settings.zone).replace(microsecond=0)
+
+    def when(self, instant: datetime) -> str:
+        local = self.local(instant)
+        return f"{formats.day(local)}, {local:%H:%M %Z}"
+
     def page(self, template: str, status: int = 200, /, **context: object) -> pages.Page:
+        """The page or, given `?download=ID`, the table in its context that has that id."""
+        if wanted := self.query("download"):
+            return downloads.table_named(wanted, context.values())
         return pages.render(template, status, visit=self, **context)
 
 

@@ -5,10 +5,8 @@ from pathlib import Path
 
 from clinigate.contracts.errors import BadInput
 from clinigate.contracts.files import replacing
-from clinigate.registry.promotion import in_service
 from clinigate.reports.card import ModelCard, build_card, render_card
 from clinigate.sdk.site import Home, open_registry
-from clinigate.validation.result import Validation
 
 
 def model_card(model: str, out: Path | str | None = None, *, home: Home = None) -> ModelCard:
@@ -18,13 +16,7 @@ def model_card(model: str, out: Path | str | None = None, *, home: Home = None) 
     unless it has been edited; no other file is.
     """
     registry = open_registry(home)
-    version = registry.find(model)
-    tests = [
-        (record, Validation.model_validate(registry.validation_result(record)))
-        for record in registry.validations(version)
-    ]
-    promotion = next((found for _, found in in_service(registry) if found.id == version.promotion_id), None)
-    card = build_card(version, registry.manifest(version), tests, promotion)
+    card = build_card(registry, registry.find(model))
     if out is not None:
         _write(card.path(Path(out)), render_card(card).encode())
     return card

@@ -1,0 +1,80 @@
+"""An admin's changes of stage. Each goes through the registry's gate, as the commands do."""
+
+from typing import Literal, cast
+
+from litestar import get, post
+
+from clinigate.contracts.errors import BadInput, Refused
+from clinigate.dashboard.pages import Page, redirect, url
+from clinigate.dashboard.versions import VERSION, find_version, validation_table, versions_of
+from clinigate.dashboard.visits import ADMINS, Visit
+from clinigate.registry import Version, promotion
+
+CHANGES = [f"{VERSION}/{change}" for change in ("promote", "rollback", "retire")]
+
+
+@get(CHANGES, opt=ADMINS, sync_to_thread=True)
+def ask(visit: Visit, model: str, number: int) -> Page:
+    return _form(visit, find_version(visit, model, number))
+
+
+@post(CHANGES, opt=ADMINS, sync_to_thread=True)
+def decide(visit: Visit, model: str, number: int) -> Page:
+    version = find_version(visit, model, number)
+    try:
+        _enact(visit, version)
+    except promotion.NeedsOverride as refusal:
+        return _form(visit, version, 409, refusal.refusal, may_override=True)
+    except Refused as refusal:
+        return _form(visit, version, 409, str(refusal))
+    except BadInput as fault:
+        return _form(visit, version, 400, str(fault), may_override="override" in visit.form)
+    return redirect(url(f"/models/{model}/versions", done=_change(visit)))
+
+
+def _change(visit: Visit) -> str:
+    return str(visit.request.scope["path"]).rstrip("/").rpartition("/")[2]
+
+
+def _enact(visit: Visit, version: Version) -> None:
+    reason, seen = visit.field("reason"), visit.field("seen")
+    override = visit.field("override") if visit.field("responsible") else None
+    if _change(visit) == "retire":
+        promotion.retire(visit.registry, version, reason, seen)
+    elif _change(visit) == "rollback":
+        if version.stage != "live":
+            raise Refused(f"{version} is not live, so it cannot be rolled back.")
+        promotion.rollback(visit.registry, version.model, reason, override, seen)
+    elif visit.field("stage") in ("live", "shadow"):
+        stage = cast(Literal["live", "shadow"], visit.field("stage"))
+        promotion.promote(visit.registry, version, stage, override, reason, seen)
+    else:
+        raise BadInput("Choose live or shadow.")
+
+
+def _form(
+    visit: Visit, version: Version, status: int = 200, refusal: str = "", may_override: bool = False
+) -> Page:
+    # Read before all that the page shows, so that a change made meanwhile is never taken as seen.
+    with visit.registry.store.connect() as connection:
+        seen = promotion.standing(connection, version.model)
+    tests = visit.registry.validations(version)
+    earlier = promotion.rollback_target(visit.registry, version.model) if version.stage == "live" else None
+    return visit.page(
+        "stage.html",
+        status,
+        model=version.model,
+        version=version,
+        change=_change(visit),
+        live=next((found for found in versions_of(visit, version.model) if found.stage == "live"), None),
+        earlier=earlier,
+        tests=validation_table(visit, [version], set(), newest=1),
+        objection=promotion.objection(tests[-1] if tests else None),
+        threshold=tests[-1].threshold if tests else visit.registry.manifest(version).threshold,
+        seen=seen,
+        refusal=refusal,
+        may_override=may_override,
+    )
+
+
+HANDLERS = [ask, decide]

@@ -1,0 +1,32 @@
+import pytest
+
+from tests.browsers import Person
+from tests.handmade import go_live
+from tests.servers import serving
+
+
+@pytest.fixture(scope="session")
+def server(tmp_path_factory):
+    """Shared. A test that changes something uses a model of its own."""
+    home = tmp_path_factory.mktemp("dashboard") / "home"
+    go_live(home)
+    with serving(home) as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
+def analyst(server):
+    with Person(server, "analyst", "quality-analyst") as person:
+        yield person
+
+
+@pytest.fixture(scope="session")
+def admin(server):
+    with Person(server, "admin", "safety-officer") as person:
+        yield person
+
+
+@pytest.fixture
+def stranger(server):
+    with Person(server) as person:
+        yield person
