@@ -11,7 +11,7 @@ import openapi_spec_validator
 from prometheus_client.parser import text_string_to_metric_families
 
 from tests.handmade import PATIENT, go_live
-from tests.servers import serving
+from tests.servers import answers, eventually, serving
 
 
 def samples(server):
@@ -128,3 +128,21 @@ def test_onnx_runtime_is_imported_in_one_place_with_telemetry_off():
     assert importers == ["runtime.py"]
     check = "import os; os.environ['ORT_DISABLE_TELEMETRY'] = '0'; import clinigate.inference.runtime"
     assert "onnxruntime" in imported_by(f"{check}; assert os.environ['ORT_DISABLE_TELEMETRY'] == '1'")
+
+
+def test_a_client_that_offers_http_2_as_javas_does_is_answered(server):
+    offer = {"Connection": "Upgrade, HTTP2-Settings", "Upgrade": "h2c", "HTTP2-Settings": "AAEAAEAA"}
+    with httpx.Client(headers=server.http.headers, trust_env=False) as http:
+        body = {"model": "readmission", "inputs": PATIENT}
+        sent = [
+            http.post(f"{server.address}/predict", json=body, headers=more) for more in ({}, offer, offer, {})
+        ]
+    assert [response.status_code for response in sent] == [200] * 4
+    assert "WebSocket" not in server.output.read_text()
+
+
+def test_workers_give_up_the_port_when_their_parent_is_killed(home):
+    with serving(home, "--workers", "2") as server:
+        server.process.kill()
+        eventually(lambda: not answers(server.http), seconds=40)
+    assert not list(home.glob("metrics-*"))

@@ -1,13 +1,19 @@
 """Listening on a port, with one worker or several."""
 
+import logging
+import multiprocessing
 import os
+import shutil
+import signal
 import socket
 import tempfile
+import threading
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
 
 import uvicorn
+from litestar.types import ASGIApp
 from uvicorn.supervisors import Multiprocess
 
 from clinigate.api.app import MoreRoutes, create_app
@@ -22,12 +28,20 @@ LOGGING = {
     "version": 1,
     "disable_existing_loggers": False,
     "formatters": {"plain": {"format": "%(asctime)s %(levelname)s %(message)s"}},
-    "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "plain"}},
+    "filters": {"upgrades": {"()": "clinigate.api.server.QuietUpgrades"}},
+    "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "plain", "filters": ["upgrades"]}},
     "loggers": {
         "clinigate": {"handlers": ["stderr"], "level": "INFO"},
         "uvicorn": {"handlers": ["stderr"], "level": "WARNING"},
     },
 }
+
+
+class QuietUpgrades(logging.Filter):
+    """Declining a client's offer of another protocol is no fault, and Java offers with every request."""
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        return not str(record.msg).startswith(("Unsupported upgrade", "No supported WebSocket"))
 
 
 def listen(host: str, port: int) -> socket.socket:
@@ -51,7 +65,7 @@ def run(
     settings: Settings, listener: socket.socket, workers: int, device: Device, more: Sequence[MoreRoutes]
 ) -> None:
     config = uvicorn.Config(
-        partial(create_app, settings, device, more),
+        partial(_worker_app if workers > 1 else create_app, settings, device, more),
         factory=True,
         workers=workers,
         lifespan="on",
@@ -77,3 +91,16 @@ def run(
         server.run(sockets=[listener])
     if not server.started:
         raise ClinigateError("The server did not start. The lines above say why.")
+
+
+def _worker_app(settings: Settings, device: Device, more: Sequence[MoreRoutes]) -> ASGIApp:
+    threading.Thread(target=_stop_with_parent, daemon=True).start()
+    return create_app(settings, device, more)
+
+
+def _stop_with_parent() -> None:
+    """Workers that outlived a killed parent would keep the port from the server that replaces it."""
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        shutil.rmtree(os.environ[SHARED_FOLDER], ignore_errors=True)
+        signal.raise_signal(signal.SIGTERM)
