@@ -20,9 +20,9 @@ class Logistic(Learner):
     scaled = True
     keeps_gaps = False
 
-    def __init__(self, regression: LogisticRegression) -> None:
+    def __init__(self, regression: LogisticRegression, inverse_penalty: float) -> None:
         self.regression = regression
-        self.settings = {"C": regression.C}
+        self.settings = {"C": inverse_penalty}
         self.libraries = {"scikit-learn": sklearn.__version__}
 
     @classmethod
@@ -31,8 +31,10 @@ class Logistic(Learner):
         # Threads would add up in an order that depends on their number.
         with threadpool_limits(1):
             for inverse_penalty in INVERSE_PENALTIES:
-                regression = LogisticRegression(C=inverse_penalty, solver="newton-cholesky", tol=1e-8)
-                candidates.append(cls(regression.fit(*training)))
+                regression = LogisticRegression(solver="newton-cholesky", tol=1e-8)
+                # Weighting the rows is the same as setting C, which scikit-learn 1.10 deprecates.
+                regression.fit(*training, sample_weight=np.full(len(training.outcomes), inverse_penalty))
+                candidates.append(cls(regression, inverse_penalty))
                 progress(len(candidates), len(INVERSE_PENALTIES))
             return min(
                 candidates, key=lambda fit: log_loss(validation.outcomes, fit.predict(validation.features))
