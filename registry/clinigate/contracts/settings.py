@@ -1,7 +1,8 @@
 """A site's settings, from `CLINIGATE_*` environment variables."""
 
+import os
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Literal, Self
 from urllib.parse import urlsplit
 from zoneinfo import ZoneInfo
 
@@ -9,6 +10,8 @@ from pydantic import Field, ValidationError, field_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from clinigate.contracts.errors import BadInput
+
+_NO_SUCH_ZONE = (KeyError, ValueError, OSError)
 
 
 class Settings(BaseSettings):
@@ -19,9 +22,12 @@ class Settings(BaseSettings):
     """The name that the audit trail records. By default, the operating system's user."""
     time_zone: str | None = None
     """Where the site's days and weeks begin. By default, the machine's zone."""
-    window_days: int = Field(7, ge=1, le=91)
+    window: Literal["day", "week", "month"] = "week"
     check_minutes: float = Field(60, gt=0, le=1440)
     webhook_url: str | None = Field(None, repr=False)  # its path is often a secret
+    upload_mb: int = Field(500, ge=1)
+    upload_hours: float = Field(24, gt=0, le=720)
+    """How long an uploaded cohort is kept while nobody confirms its mapping."""
 
     @classmethod
     def read(cls, **given: Any) -> Self:
@@ -39,6 +45,18 @@ class Settings(BaseSettings):
         """None is the machine's zone, as it is to `datetime.astimezone` and `datetime.fromtimestamp`."""
         return ZoneInfo(self.time_zone) if self.time_zone else None
 
+    @property
+    def zone_name(self) -> str:
+        """UTC where the machine does not name its zone, as on Windows."""
+        if self.time_zone:
+            return self.time_zone
+        machine = os.environ.get("TZ", "").lstrip(":") or "/etc/localtime"
+        name = (os.path.realpath(machine) if machine[0] == "/" else machine).rpartition("zoneinfo/")[2]
+        try:
+            return ZoneInfo(name).key
+        except _NO_SUCH_ZONE:
+            return "UTC"
+
     @field_validator("home")
     @classmethod
     def _absolute(cls, home: Path) -> Path:
@@ -49,7 +67,7 @@ class Settings(BaseSettings):
     def _known_zone(cls, zone: str | None) -> str | None:
         try:
             return zone and ZoneInfo(zone).key
-        except (KeyError, ValueError, OSError):
+        except _NO_SUCH_ZONE:
             raise ValueError(f"{zone!r} is not a time zone. Name one such as America/New_York") from None
 
     @field_validator("webhook_url")
@@ -61,4 +79,6 @@ class Settings(BaseSettings):
         printable = url.isascii() and url.isprintable() and " " not in url
         if not (printable and parts.scheme in ("http", "https") and parts.hostname and parts.port != 0):
             raise ValueError("must be an http:// or https:// address, with no spaces")
+        if "@" in parts.netloc:
+            raise ValueError("must not hold a user name or password; put a secret in its path or query")
         return url

@@ -4,6 +4,10 @@ from clinigate.store.tables.access import api_keys as api_keys
 from clinigate.store.tables.access import audit as audit
 from clinigate.store.tables.access import sessions as sessions
 from clinigate.store.tables.base import metadata as metadata
+from clinigate.store.tables.checks import alerts as alerts
+from clinigate.store.tables.checks import checks as checks
+from clinigate.store.tables.checks import outbox as outbox
+from clinigate.store.tables.checks import window_summaries as window_summaries
 from clinigate.store.tables.jobs import jobs as jobs
 from clinigate.store.tables.log import answers as answers
 from clinigate.store.tables.log import declarations as declarations

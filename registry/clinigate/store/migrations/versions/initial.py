@@ -9,6 +9,34 @@ down_revision = None
 
 def upgrade() -> None:
     op.create_table(
+        "alerts",
+        sa.Column("id", sa.Integer(), nullable=False),
+        sa.Column("model", sa.Text(), nullable=False),
+        sa.Column("version", sa.Integer(), nullable=False),
+        sa.Column("kind", sa.Text(), nullable=False),
+        sa.Column("subject", sa.Text(), nullable=False),
+        sa.Column("state", sa.Text(), nullable=False),
+        sa.Column("opened_at", sa.Double(), nullable=False),
+        sa.Column("acknowledged_at", sa.Double(), nullable=True),
+        sa.Column("acknowledged_by", sa.Text(), nullable=True),
+        sa.Column("acknowledged_note", sa.Text(), nullable=True),
+        sa.Column("resolved_at", sa.Double(), nullable=True),
+        sa.Column("resolved_by", sa.Text(), nullable=True),
+        sa.Column("resolved_note", sa.Text(), nullable=True),
+        sa.Column("holds", sa.Boolean(), nullable=False),
+        sa.Column("finding", sa.JSON(), nullable=False),
+        sa.PrimaryKeyConstraint("id"),
+    )
+    op.create_index("alerts_by_version", "alerts", ["model", "version"], unique=False)
+    op.create_index(
+        "one_alert_a_problem",
+        "alerts",
+        ["model", "version", "kind", "subject"],
+        unique=True,
+        sqlite_where=sa.text("state != 'resolved'"),
+        postgresql_where=sa.text("state != 'resolved'"),
+    )
+    op.create_table(
         "answers",
         sa.Column("key_id", sa.Integer(), nullable=False),
         sa.Column("idempotency_key", sa.Text(), nullable=False),
@@ -37,6 +65,21 @@ def upgrade() -> None:
         sa.Column("subject", sa.Text(), nullable=False),
         sa.Column("details", sa.JSON(), nullable=False),
         sa.PrimaryKeyConstraint("id"),
+    )
+    op.create_table(
+        "checks",
+        sa.Column("model", sa.Text(), nullable=False),
+        sa.Column("version", sa.Integer(), nullable=False),
+        sa.Column("promotion_id", sa.Integer(), nullable=True),
+        sa.Column("attempted_at", sa.Double(), nullable=False),
+        sa.Column("running", sa.Boolean(), nullable=False),
+        sa.Column("error", sa.Text(), nullable=True),
+        sa.Column("mark", sa.Integer(), nullable=False),
+        sa.Column("checked_at", sa.Double(), nullable=True),
+        sa.Column("state", sa.Text(), nullable=True),
+        sa.Column("summary", sa.Text(), nullable=True),
+        sa.Column("result", sa.Text(), nullable=True),
+        sa.PrimaryKeyConstraint("model", "version"),
     )
     op.create_table(
         "declarations",
@@ -76,6 +119,18 @@ def upgrade() -> None:
         sa.Column("outcome", sa.Integer(), nullable=False),
         sa.PrimaryKeyConstraint("mark"),
     )
+    op.create_table(
+        "outbox",
+        sa.Column("id", sa.Integer(), nullable=False),
+        sa.Column("topic", sa.Text(), nullable=False),
+        sa.Column("at", sa.Double(), nullable=False),
+        sa.Column("due_at", sa.Double(), nullable=False),
+        sa.Column("attempts", sa.Integer(), nullable=False),
+        sa.Column("body", sa.JSON(), nullable=False),
+        sa.PrimaryKeyConstraint("id"),
+        sqlite_autoincrement=True,
+    )
+    op.create_index(op.f("ix_outbox_topic"), "outbox", ["topic"], unique=False)
     op.create_table(
         "outcome_files",
         sa.Column("model", sa.Text(), nullable=False),
@@ -175,6 +230,15 @@ def upgrade() -> None:
         unique=True,
         sqlite_where=sa.text("stage = 'live'"),
         postgresql_where=sa.text("stage = 'live'"),
+    )
+    op.create_table(
+        "window_summaries",
+        sa.Column("model", sa.Text(), nullable=False),
+        sa.Column("version", sa.Integer(), nullable=False),
+        sa.Column("start", sa.Date(), nullable=False),
+        sa.Column("basis", sa.Text(), nullable=False),
+        sa.Column("summary", sa.Text(), nullable=True),
+        sa.PrimaryKeyConstraint("model", "version", "start"),
     )
     op.create_table(
         "sessions",

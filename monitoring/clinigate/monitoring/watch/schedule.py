@@ -1,0 +1,99 @@
+"""Which versions are due a check, and the record of each attempt."""
+
+from datetime import UTC, datetime, timedelta
+
+from sqlalchemy import ColumnElement, Connection, exists, select
+
+from clinigate.monitoring.watch.alerts import ACTIVE
+from clinigate.monitoring.watch.results import OF_VERSION
+from clinigate.monitoring.watch.supervisor import Duty
+from clinigate.registry import Version
+from clinigate.store import outbox
+from clinigate.store.database import Store
+from clinigate.store.tables import alerts, checks, versions
+
+AFTER_A_FAILURE = timedelta(minutes=10)
+LEFT_BEHIND = ACTIVE & exists().where(
+    versions.c.model == alerts.c.model,
+    versions.c.version == alerts.c.version,
+    versions.c.promotion_id.is_(None),
+).correlate(alerts)
+"""The alerts of versions that have left service."""
+
+_ATTEMPTS = (
+    select(
+        *versions.c["model", "version"],
+        checks.c.promotion_id == versions.c.promotion_id,
+        *checks.c["attempted_at", "running", "error"],
+    )
+    .outerjoin_from(versions, checks, OF_VERSION)
+    .where(versions.c.promotion_id.is_not(None))
+)
+_ANY_LEFT_BEHIND = select(alerts.c.id).where(LEFT_BEHIND).limit(1)
+
+
+def due_versions(store: Store, now: datetime) -> set[tuple[str, int]]:
+    every = timedelta(minutes=store.settings.check_minutes)
+    with store.connect() as connection:
+        rows = connection.execute(_ATTEMPTS).all()
+    due = set()
+    for model, version, same_promotion, attempted_at, running, error in rows:
+        # One that is marked as running was cut short, or will be done by the time that it is asked again.
+        at_once = attempted_at is None or running or not (same_promotion or error)
+        if at_once or abs(now - attempted_at) >= (min(every, AFTER_A_FAILURE) if error else every):
+            due.add((model, version))
+    return due
+
+
+def row_of(model: str, version: int) -> ColumnElement[bool]:
+    return (checks.c.model == model) & (checks.c.version == version)
+
+
+def begin_attempt(store: Store, version: Version, now: datetime) -> int:
+    """Returns the log's mark at the last check. A version that kills its process is known by this record."""
+    attempt = {"attempted_at": now, "running": True}
+    update = checks.update().where(row_of(version.model, version.version)).values(attempt)
+    with store.transaction() as connection:
+        mark = connection.scalar(update.returning(checks.c.mark))
+        if mark is None:
+            connection.execute(
+                checks.insert().values(model=version.model, version=version.version, mark=0, **attempt)
+            )
+    return mark or 0
+
+
+def end_attempt(connection: Connection, model: str, version: int, now: datetime, error: str | None) -> None:
+    failed_before = connection.scalar(select(checks.c.error).where(row_of(model, version)))
+    connection.execute(checks.update().where(row_of(model, version)).values(running=False, error=error))
+    if bool(error) != bool(failed_before):
+        event = "failed" if error else "recovered"
+        text = f"Clinigate's checks of {model}@{version} have {event}."
+        body = {"event": f"checks.{event}", "model": model, "version": version, "text": text}
+        outbox.add(connection, f"checks {model}@{version}", now, body)
+
+
+def _due(store: Store) -> bool:
+    if due_versions(store, datetime.now(UTC)):
+        return True
+    with store.connect() as connection:
+        return connection.scalar(_ANY_LEFT_BEHIND) is not None
+
+
+def _blame(store: Store, why: str) -> None:
+    """The version under way rests, so that the next process gets on with the others."""
+    under_way = select(checks.c["model", "version"]).where(checks.c.running)
+    with store.transaction() as connection:
+        for model, version in connection.execute(
+            under_way.order_by(checks.c.attempted_at.desc()).limit(1)
+        ).all():
+            end_attempt(connection, model, version, datetime.now(UTC), f"{why}.")
+
+
+DUTY = Duty(
+    "Monitoring",
+    "clinigate.monitoring.watch.checking:check_due",
+    _due,
+    longest_seconds=1800,
+    on_failure=_blame,
+    pause_seconds=15,
+)

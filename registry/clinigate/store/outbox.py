@@ -1,0 +1,59 @@
+"""Events that wait for the webhook. They are kept with none set, since another process may have one."""
+
+import uuid
+from datetime import datetime, timedelta
+from typing import Any, NamedTuple
+
+from sqlalchemy import Connection, Select, func, select
+
+from clinigate.store.database import Store
+from clinigate.store.tables import outbox
+
+KEPT = timedelta(days=7)
+FIRST_WAIT, LONGEST_WAIT = timedelta(seconds=15), timedelta(hours=1)
+
+
+class Event(NamedTuple):
+    id: int
+    attempts: int
+    body: dict[str, Any]
+
+
+def add(connection: Connection, topic: str, at: datetime, body: dict[str, Any]) -> None:
+    """Call inside the transaction that makes the change. A topic's events are delivered in order."""
+    connection.execute(outbox.delete().where(outbox.c.at < at - KEPT))
+    body = {"id": str(uuid.uuid4()), "at": at.isoformat(), **body}
+    connection.execute(outbox.insert().values(topic=topic, at=at, due_at=at, attempts=0, body=body))
+
+
+def any_due(store: Store, now: datetime) -> bool:
+    with store.connect() as connection:
+        return connection.execute(_next(now)).first() is not None
+
+
+def claim(store: Store, now: datetime) -> Event | None:
+    """The attempt is counted first, so that neither a crash nor a second sender repeats it at once."""
+    with store.transaction() as connection:
+        row = connection.execute(_next(now)).first()
+        if row is None:
+            return None
+        wait = min(FIRST_WAIT * 2 ** min(row.attempts, 16), LONGEST_WAIT)
+        attempt = outbox.update().values(attempts=row.attempts + 1, due_at=now + wait)
+        connection.execute(attempt.where(outbox.c.id == row.id))
+    return Event(row.id, row.attempts + 1, row.body)
+
+
+def delivered(store: Store, event: Event) -> None:
+    with store.connect() as connection:
+        connection.execute(outbox.delete().where(outbox.c.id == event.id))
+
+
+def waiting(store: Store, now: datetime) -> int:
+    with store.connect() as connection:
+        return connection.scalar(select(func.count()).where(outbox.c.at >= now - KEPT)) or 0
+
+
+def _next(now: datetime) -> Select[Any]:
+    heads = select(func.min(outbox.c.id)).where(outbox.c.at >= now - KEPT).group_by(outbox.c.topic)
+    due = select(outbox).where(outbox.c.id.in_(heads), outbox.c.due_at <= now)
+    return due.order_by(outbox.c.attempts, outbox.c.id).limit(1)
