@@ -252,3 +252,13 @@ def test_nines_within_the_scale_are_points_and_absurd_numbers_are_not(patients, 
     assert validate(table, scale="points").overall.n == 1000
     table.loc[:49, "risk"] = -1.7e308
     assert validate(table, scale="points").excluded == {"risk is impossible": 50}
+
+
+def test_a_plan_holds_a_percent_threshold_under_one(patients, validate, tmp_path):
+    table = patients(2000)
+    table["risk"] *= 100
+    (tmp_path / "plan.toml").write_text('scale = "percent"\nthresholds = ["0.5%", 20]')
+    result = validate(table, plan=tmp_path / "plan.toml", out=tmp_path)
+    assert [at.threshold for at in result.overall.thresholds] == [0.005, 0.2]
+    again = validate(table, plan=result.plan)
+    assert (again.overall, again.plan_sha256) == (result.overall, result.plan_sha256)

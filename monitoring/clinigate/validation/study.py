@@ -191,7 +191,9 @@ def _with_thresholds(
 ) -> tuple[Cohort, tuple[float, ...]]:
     """The cohort's plan keeps them on the scale that the user stated."""
     thresholds = read_thresholds(typed or cohort.plan.thresholds, stated, found or "probability")
-    planned = (
-        tuple(round(at * 100, 10) for at in thresholds) if cohort.plan.scale == "percent" else thresholds
-    )
+    planned: Typed = thresholds
+    if cohort.plan.scale == "percent":
+        # Under 1, a percentage needs its sign to be read back.
+        percents = (round(at * 100, 10) for at in thresholds)
+        planned = tuple(f"{at}%" if 0 < at < 1 else at for at in percents)
     return replace(cohort, plan=cohort.plan.model_copy(update={"thresholds": planned})), thresholds

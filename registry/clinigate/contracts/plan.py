@@ -75,8 +75,8 @@ class Plan(Document):
     period: Literal["week", "month", "quarter", "year"] | None = None
     min_cell: int = Field(11, ge=0)
 
-    thresholds: tuple[float, ...] = ()
-    """The first is the chosen one: the verdict judges it and promotion serves it."""
+    thresholds: tuple[Annotated[float | str, Field(union_mode="left_to_right")], ...] = ()
+    """Numbers, or text such as "0.5%". The verdict judges the first, and promotion serves it."""
     sensitivities: tuple[Annotated[float, Field(gt=0, le=1)], ...] = ()
     alert_budgets: tuple[Annotated[float, Field(gt=0, le=100)], ...] = ()
     """Alerts per 100 patients."""
