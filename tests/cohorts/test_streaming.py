@@ -7,7 +7,9 @@ import os
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
+from pyarrow.parquet import write_table as write_parquet
 
 from clinigate.cohorts import read_chunks, sources, write_left_out, write_table
 from clinigate.contracts.errors import BadInput
@@ -117,3 +119,12 @@ def test_rows_left_out_are_listed_without_their_values(read, tmp_path):
     assert out.read_text() == "line,reason\n4,risk is unreadable\n5,missing outcome\n"
     write_left_out(out, read("id,risk,died\nP1,.1,1\n", **keys))
     assert out.read_text() == "line,reason\n"
+
+
+@pytest.mark.parametrize("name", ["out.jsonl", "out.csv"])
+def test_a_time_beyond_the_calendar_does_not_stop_a_file(tmp_path, name):
+    times = pa.array([2**62, 1_738_366_200_000_000, None], pa.timestamp("us"))
+    write_parquet(pa.table({"dose": [1, 2, 3], "seen": times}), tmp_path / "in.parquet")
+    copy(tmp_path / "in.parquet", tmp_path / name)
+    lines = (tmp_path / name).read_text().splitlines()[-3:]
+    assert ["2025-01-31 23:30:00" in line for line in lines] == [False, True, False]

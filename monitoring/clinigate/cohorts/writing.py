@@ -65,14 +65,8 @@ class TableWriter:
         self._parquet.write_batch(batch)
 
     def _write_json(self, batch: Arrow) -> None:
-        finite = [
-            arrays.without(column, ~arrays.to_numpy(pc.is_finite(column)))
-            if pa.types.is_floating(column.type)
-            else column
-            for column in batch.columns
-        ]
         encode = json.JSONEncoder(default=str).encode
-        rows = pa.record_batch(finite, names=batch.schema.names).to_pylist()
+        rows = pa.record_batch(list(map(_for_json, batch.columns)), names=batch.schema.names).to_pylist()
         self._file.write("".join(f"{encode(row)}\n" for row in rows).encode())
 
 
@@ -112,6 +106,17 @@ def _as_arrow(values: NDArray[Any]) -> Arrow:
         rows = np.fromiter(map(codes.__getitem__, cells), np.int32, len(cells))
         return strings([text or "" for text in codes]).take(to_arrow(rows, blank))
     return to_arrow(data, blank | np.isnan(data))
+
+
+def _for_json(column: Arrow) -> Arrow:
+    """JSON has no NaN, and Python no time beyond the year 9999."""
+    if pa.types.is_floating(column.type):
+        return arrays.without(column, ~arrays.to_numpy(pc.is_finite(column)))
+    return (
+        column.cast(pa.string())
+        if pa.types.is_timestamp(column.type) or pa.types.is_date(column.type)
+        else column
+    )
 
 
 def _cell(column: Arrow, separator: str) -> Arrow:
