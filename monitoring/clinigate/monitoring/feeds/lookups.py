@@ -38,8 +38,10 @@ class Stored(NamedTuple):
     matched: bool
 
 
-_FOLLOWED = "f.id, f.version, f.as_of, f.encounter, f.patient, p.prediction_id, p.risk, "
+_FOLLOWED = (
+    "f.id, f.version, f.as_of, f.encounter, f.patient, p.prediction_id, p.risk, "
     "f.counts, f.outcome, f.attributes"
+)
 _STORED = ", ".join(f"f.{name}" for name in ("id", "matched", *Statement._fields))
 _OF_STAY = "f.model = ? AND f.encounter = column1 AND f.patient BETWEEN column2 AND column3"
 
