@@ -292,8 +292,6 @@ def test_drift_distances():
     assert stats.ks_distance([0.1 + 0.2], [0.3], [1]) == 0
     assert stats.ks_distance([np.nan], grid.edges, grid.cumulative) is None
     assert stats.category_distance({"a": 0.5, "new": 0.5}, {"a": 0.8, "gone": 0.2}) == pytest.approx(0.5)
-    assert stats.standardised_difference(12, 1, 2, 7) == pytest.approx(2)
-    assert stats.standardised_difference(5, 0, 5, 0) is None
 
 
 def test_a_case_mix_has_the_prevalence_auc_and_accuracy_of_patients_drawn_from_it():

@@ -25,7 +25,7 @@ from clinigate.stats.discrimination import (
     compare,
     model_based_concordance,
 )
-from clinigate.stats.drift import category_distance, ks_distance, standardised_difference
+from clinigate.stats.drift import category_distance, ks_distance
 from clinigate.stats.measure import Measure
 from clinigate.stats.sample import NOT_RISKS, Sample
 from clinigate.stats.sample_size import CaseMix, n_for_auc, n_for_net_benefit, n_for_oe, n_for_slope
@@ -84,7 +84,6 @@ __all__ = [
     "rate",
     "roc_curve",
     "scaled_brier",
-    "standardised_difference",
     "threshold_for_flag_rate",
     "threshold_for_sensitivity",
 ]

@@ -36,12 +36,3 @@ def category_distance(shares: Mapping[str, float], reference: Mapping[str, float
     return (
         math.fsum(abs(shares.get(level, 0) - reference.get(level, 0)) for level in {*shares, *reference}) / 2
     )
-
-
-def standardised_difference(
-    mean: float, sd: float, reference_mean: float, reference_sd: float
-) -> float | None:
-    """The difference in means over the root of the mean variance. None where neither side varies."""
-    spread = math.hypot(sd, reference_sd) / math.sqrt(2)
-    # A constant's computed deviation is rounding error, not zero.
-    return (mean - reference_mean) / spread if spread > 1e-12 * max(abs(mean), abs(reference_mean)) else None
