@@ -17,12 +17,12 @@ MEAN, SD, NOISE = -1.9, 1.0, 0.7
 CURVE_RISKS = (0.05, 0.15, 0.4)
 
 
-def draw(rng, repeats):
+def draw(rng, repeats, rows=ROWS):
     """Calibrated risks. Repeat patients average three rows, with risks and outcomes that go together."""
-    patients = rng.integers(0, ROWS // 3, ROWS) if repeats else np.arange(ROWS)
+    patients = rng.integers(0, rows // 3, rows) if repeats else np.arange(rows)
 
     def normal(shared):
-        return np.sqrt(shared) * rng.normal(size=ROWS)[patients] + np.sqrt(1 - shared) * rng.normal(size=ROWS)
+        return np.sqrt(shared) * rng.normal(size=rows)[patients] + np.sqrt(1 - shared) * rng.normal(size=rows)
 
     logits = MEAN + SD * normal(0.7)
     outcomes = ndtr(normal(0.7)) < expit(logits)
@@ -106,3 +106,17 @@ def test_intervals_cover_the_truth(repeats):
     assert set(truth) < set(coverage)
     assert {name: share for name, share in coverage.items() if not 0.93 <= share <= 0.97} == {}
     assert not repeats or np.mean(ignoring) < 0.9, "the repeats are too weak to test anything"
+
+
+@pytest.mark.parametrize("repeats", [False, True], ids=["one row each", "repeat patients"])
+@pytest.mark.parametrize(("rows", "least"), [(120, 0.88), (300, 0.91), (600, 0.92)])
+def test_small_cohorts_fall_only_a_little_short(rows, least, repeats):
+    rng, truth, held = np.random.default_rng(2021), truths(), defaultdict(list)
+    for _ in range(COHORTS):
+        risks, outcomes, patients, *_ = draw(rng, repeats, rows)
+        sample = Sample.of(risks, outcomes, patients if repeats else None)
+        for name in ("auc", "oe", "calibration_slope"):
+            low, high = getattr(stats, name)(sample).ci or (np.nan, np.nan)
+            held[name].append(low <= truth[name] <= high)
+    print({name: f"{np.mean(hits):.1%}" for name, hits in held.items()})  # noqa: T201
+    assert all(least <= np.mean(hits) <= 0.975 for hits in held.values())
