@@ -1,8 +1,6 @@
 """A first draft of a plan. What would change a result if guessed wrong is left for the user to choose."""
 
-import json
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -12,6 +10,7 @@ from clinigate.cohorts.encoding import common_labels, encode_input
 from clinigate.cohorts.formats import Data, open_source
 from clinigate.cohorts.headers import find_column, name_key, positions_of, resembling
 from clinigate.cohorts.outcomes import MOST_OUTCOME_LABELS, read_scores
+from clinigate.cohorts.sources import Source as Table
 from clinigate.cohorts.times import read_times
 from clinigate.cohorts.units import doubt_unit
 from clinigate.cohorts.workbooks import Workbook
@@ -19,6 +18,7 @@ from clinigate.contracts.errors import BadInput
 from clinigate.contracts.inputs import Input
 from clinigate.contracts.manifest import Manifest
 from clinigate.contracts.plan import Limits, Plan, Source
+from clinigate.contracts.toml_text import toml_key, toml_value
 
 ROWS_SAMPLED = 200_000
 MOST_CODES = 60
@@ -31,13 +31,13 @@ PURPOSES = {
 }
 
 
-def draft_plan(source: Data, model: Manifest | None = None, sheet: str | None = None) -> str:
+def draft_plan(source: "Data | Table", model: Manifest | None = None, sheet: str | None = None) -> str:
     """Commented TOML. It quotes no id or free text, and only those labels that many rows share."""
     return "\n".join(_Draft(source, model, sheet).lines()) + "\n"
 
 
 class _Draft:
-    def __init__(self, data: Data, model: Manifest | None, sheet: str | None) -> None:
+    def __init__(self, data: "Data | Table", model: Manifest | None, sheet: str | None) -> None:
         self.model = model
         known = [model.outcome.column, model.patient, *(spec.name for spec in model.inputs)] if model else []
         self.source = open_source(data, known, sheet)
@@ -84,18 +84,18 @@ class _Draft:
         return True
 
     def lines(self) -> Iterator[str]:
-        yield f"# A validation plan, drafted from {_toml(self.source.name)}."
+        yield f"# A validation plan, drafted from {toml_value(self.source.name)}."
         yield "# Check each line, and agree the plan before anyone sees a result. Text after # is ignored."
         yield '\n# site = "Our hospital"'
         if not self.model:
             yield '# title = "The model\'s name"'
             yield "# development_auc = 0.80  # As published. It sets the limit for AUC."
         if isinstance(self.source, Workbook):
-            yield f"sheet = {_toml(self.source.sheet)}"
+            yield f"sheet = {toml_value(self.source.sheet)}"
         yield ""
         for role, name in self.roles.items():
             yield (
-                f"{role} = {_toml(name)}  # {PURPOSES[role]}"
+                f"{role} = {toml_value(name)}  # {PURPOSES[role]}"
                 if name
                 else f'# {role} = ""  # {PURPOSES[role]}'
             )
@@ -108,7 +108,7 @@ class _Draft:
         yield '# [[eligibility]]\n# column = "age"\n# min = 18'
         yield "\n# [limits]"
         yield from (
-            f"# {key} = {_toml(limit)}" for key, limit in Limits().model_dump(exclude_none=True).items()
+            f"# {key} = {toml_value(limit)}" for key, limit in Limits().model_dump(exclude_none=True).items()
         )
         for spec in self.model.inputs if self.model else ():
             yield from self._input(spec)
@@ -119,13 +119,13 @@ class _Draft:
         if role == "outcome" and cells.booleans()[1].any():
             usual = self.model.outcome.positive if self.model else None
             if usual in cells.labels:
-                yield f"positive = {_toml(usual)}"
+                yield f"positive = {toml_value(usual)}"
             else:
-                labels = common_labels(cells, self.rows, Plan().min_cell)
-                yield f'# positive = ""  # CHOOSE the label that marks an event. Common ones: {_toml(labels)}'
+                labels = toml_value(common_labels(cells, self.rows, Plan().min_cell))
+                yield f'# positive = ""  # CHOOSE the label that marks an event. Common ones: {labels}'
         try:
             if role == "score":
-                yield f"scale = {_toml(read_scores(self.columns, name, None, '').scale)}"
+                yield f"scale = {toml_value(read_scores(self.columns, name, None, '').scale)}"
             if role == "time":
                 read_times(cells, Plan())
         except BadInput:
@@ -149,12 +149,15 @@ class _Draft:
                 if name not in self.roles.values() and not find_column(name, chosen):
                     chosen.append(name)
                     bands |= {name: cuts} if cuts else {}
-        yield f"\nsubgroups = {_toml(chosen)}"
+        yield f"\nsubgroups = {toml_value(chosen)}"
         if lacking:
-            yield f"# The model also expects {_toml(lacking)}. Without them, going live needs an override."
-        yield f"# intersections = [{_toml(chosen[:2] if len(chosen) > 1 else ['sex', 'age'])}]"
+            names = toml_value(lacking)
+            yield f"# The model also expects {names}. Without them, going live needs an override."
+        yield f"# intersections = [{toml_value(chosen[:2] if len(chosen) > 1 else ['sex', 'age'])}]"
         yield "\n[bands]  # Each number starts a band."
-        yield from (f"{_key(name)} = {_toml(cuts)}" for name, cuts in bands.items() if name in chosen)
+        yield from (
+            f"{toml_key(name)} = {toml_value(cuts)}" for name, cuts in bands.items() if name in chosen
+        )
 
     def _input(self, spec: Input) -> Iterator[str]:
         column = self.inputs[spec.name]
@@ -165,7 +168,7 @@ class _Draft:
             )
             return
         if name_key(column) != name_key(spec.name):
-            yield f"column = {_toml(column)}" + "  # CHECK: guessed from its name." * (
+            yield f"column = {toml_value(column)}" + "  # CHECK: guessed from its name." * (
                 spec.name in self.guessed
             )
         plan = Plan(columns={spec.name: Source(column=column)})
@@ -180,26 +183,14 @@ class _Draft:
             stated = layout.stated_unit(spec)
             doubt = doubt_unit(spec, encoded.written, stated, self.model.distributions.get(spec.name))
             if doubt and doubt.plain and doubt.unit and spec.conversion(doubt.unit):
-                yield f"unit = {_toml(doubt.unit)}  # CHECK: guessed from the size of the values."
+                yield f"unit = {toml_value(doubt.unit)}  # CHECK: guessed from the size of the values."
             elif doubt or spec.other_units:
-                advice = f"CHECK: {doubt.text}" if doubt else f"One of {_toml(spec.units)}."
-                yield f"# unit = {_toml(stated or spec.unit)}  # {advice}"
+                advice = f"CHECK: {doubt.text}" if doubt else f"One of {toml_value(spec.units)}."
+                yield f"# unit = {toml_value(stated or spec.unit)}  # {advice}"
         elif (
             encoded.cells and not spec.numeric and encoded.unreadable.any() and not guesses.identifies(column)
         ):
             yield f"[columns.{spec.name}.codes]  # CHECK each. An empty level means missing."
             for code in common_labels(encoded.cells, encoded.unreadable, Plan().min_cell)[:MOST_CODES]:
                 level = guesses.abbreviated(code, spec.labels)
-                yield f"{_key(code)} = {_toml(level)}" if level else f'# {_key(code)} = ""'
-
-
-def _toml(value: Any) -> str:
-    if isinstance(value, list | tuple):
-        return f"[{', '.join(map(_toml, value))}]"
-    if isinstance(value, float):
-        return f"{value:.10g}"
-    return json.dumps(value, ensure_ascii=False).replace("\x7f", r"\u007f")
-
-
-def _key(name: str) -> str:
-    return name if name.isascii() and name.isidentifier() else _toml(name)
+                yield f"{toml_key(code)} = {toml_value(level)}" if level else f'# {toml_key(code)} = ""'

@@ -26,7 +26,11 @@ def open_source(data: "Data | Source", wanted: Sequence[str], sheet: str | None 
     """`wanted` names tell the header from a title, and choose the separator and the sheet."""
     if isinstance(data, Source):
         return data
-    source = _open_file(Path(data), wanted, sheet) if isinstance(data, str | os.PathLike) else Frame(data)
+    if isinstance(data, str | os.PathLike):
+        # A subclass of Path may have its own `name`, for messages and reports.
+        source = _open_file(data if isinstance(data, Path) else Path(data), wanted, sheet)
+    else:
+        source = Frame(data)
     if not any(name.strip() for name in source.header):
         raise BadInput(f"{source.name} is empty. Export it again.")
     if len(source.header) > MOST_COLUMNS:

@@ -32,12 +32,22 @@ class Document(BaseModel):
         return cls.parse(fields, str(path))
 
 
+def read_toml(text: str, origin: str) -> dict[str, Any]:
+    try:
+        return tomllib.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise BadInput(f"{origin} is not TOML: {error}.") from None
+
+
 def describe(error: ValidationError) -> str:
+    return "; ".join(f"{field}: {message}" if field else message for field, message in faults(error))
+
+
+def faults(error: ValidationError) -> list[tuple[str, str]]:
     """Each field and its fault, without the values, which may be a patient's."""
-    faults = []
+    found = []
     for fault in error.errors(include_input=False):
         unknown = fault["type"] == "extra_forbidden"
         message = "unknown key; check its spelling" if unknown else fault["msg"].removeprefix("Value error, ")
-        field = ".".join(map(str, fault["loc"]))
-        faults.append(f"{field}: {message}" if field else message)
-    return "; ".join(faults)
+        found.append((".".join(map(str, fault["loc"])), message))
+    return found

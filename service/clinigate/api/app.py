@@ -8,10 +8,13 @@ from litestar.di import Provide
 from litestar.types import ASGIApp, ControllerRouterHandler, Receive, Scope, Send
 from pydantic_core import to_json
 
+from clinigate.api.alert_routes import AlertRoutes
+from clinigate.api.job_routes import JobRoutes
 from clinigate.api.predict_routes import predict_routes
 from clinigate.api.problems import MEDIA_TYPE, as_problem
 from clinigate.api.routes import Open, WithKey
 from clinigate.api.service import Service
+from clinigate.api.stage_routes import StageRoutes
 from clinigate.contracts.settings import Settings
 from clinigate.inference.runtime import Device
 
@@ -26,6 +29,9 @@ def create_app(settings: Settings, device: Device = "auto", more: Sequence[MoreR
         route_handlers=[
             WithKey,
             Open,
+            AlertRoutes,
+            JobRoutes,
+            StageRoutes,
             *(handler for routes in more for handler in routes(service)),
         ],
         dependencies={"service": Provide(lambda: service, sync_to_thread=False)},

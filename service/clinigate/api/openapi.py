@@ -1,19 +1,25 @@
 """The OpenAPI document, built for each request so that it shows the models in service now."""
 
+import re
 from collections.abc import Iterable
 from functools import cache
 from http import HTTPStatus
 from importlib.metadata import version
 from typing import Any, NamedTuple
 
+from pydantic import BaseModel
 from pydantic.json_schema import models_json_schema
 
-from clinigate.api import responses
+from clinigate.api import job_shapes, responses
+from clinigate.api.alert_routes import Note
 from clinigate.api.bodies import MOST_RECORDS, Record
 from clinigate.api.deployments import Deployment
+from clinigate.api.job_files import DOWNLOADS
 from clinigate.api.predictor import LONGEST_IDEMPOTENCY_KEY
 from clinigate.api.problems import MEDIA_TYPE
 from clinigate.contracts.inputs import Input
+from clinigate.monitoring.watch.alerts import Alert
+from clinigate.monitoring.watch.results import AlertList
 
 Schema = dict[str, Any]
 
@@ -24,11 +30,71 @@ class Route(NamedTuple):
     operation: str
     summary: str
     roles: str
-    answer: str | None
+    answer: str | type[BaseModel] | None
+    """A shape, or the name of one in `responses`."""
     failures: tuple[int, ...]
+    body: type[BaseModel] | None = None
+    media: str | None = None
+    """Of the body if there is one, and otherwise of an answer that has no shape."""
 
 
 _SCORING = (400, 401, 403, 404, 413, 422, 503)
+_ANALYSTS, _JOB, _VERSION = "analyst, admin", "/jobs/{job_id}", "/models/{name}/versions/{version}"
+_OF_A_JOB, _CHANGE = (401, 403, 404, 409, 503), (400, 401, 403, 404, 409, 413, 422, 503)
+_LOCALIZATION = (
+    Route(
+        "post",
+        "/jobs",
+        "createJob",
+        "Upload a cohort, to test a model or a column of scores.",
+        _ANALYSTS,
+        job_shapes.Job,
+        (400, 401, 403, 404, 408, 409, 413, 415, 422, 429, 503, 507),
+        job_shapes.NewJob,
+        "multipart/form-data",
+    ),
+    Route("get", "/jobs", "listJobs", "The latest jobs.", _ANALYSTS, job_shapes.JobList, (401, 403, 503)),
+    Route("get", _JOB, "getJob", "A job's state and step.", _ANALYSTS, job_shapes.Job, (401, 403, 404, 503)),
+    Route(
+        "get", f"{_JOB}/mapping", "getMapping", "The drafted plan.", _ANALYSTS, job_shapes.Mapping, _OF_A_JOB
+    ),
+    Route(
+        "post",
+        f"{_JOB}/confirm",
+        "confirmJob",
+        "Run the test with this plan.",
+        _ANALYSTS,
+        job_shapes.Job,
+        _CHANGE,
+        job_shapes.Confirmation,
+    ),
+    Route(
+        "post",
+        f"{_JOB}/cancel",
+        "cancelJob",
+        "Stop, and delete the upload.",
+        _ANALYSTS,
+        job_shapes.Job,
+        _OF_A_JOB,
+    ),
+    *(
+        Route("get", f"{_JOB}/{name}", operation, summary, _ANALYSTS, None, _OF_A_JOB, media=DOWNLOADS[name])
+        for name, operation, summary in (
+            ("report.html", "getReport", "The report."),
+            ("report.json", "getResult", "The result, as `validate --json` gives it."),
+            ("left-out.csv", "getRowsLeftOut", "The line of each row left out, and why."),
+            ("plan.toml", "getPlan", "The plan, for `validate --plan`."),
+        )
+    ),
+    *(
+        Route("post", path, operation, summary, "admin", job_shapes.Decision, _CHANGE, body)
+        for path, operation, summary, body in (
+            (f"{_VERSION}/promote", "promote", "Serve a version, if the gate allows.", job_shapes.Promote),
+            ("/models/{name}/rollback", "rollback", "Put back what was live before.", job_shapes.RollBack),
+            (f"{_VERSION}/retire", "retire", "Stop serving a version.", job_shapes.Retire),
+        )
+    ),
+)
 ROUTES = (
     Route("post", "/predict", "predict", "Score one patient.", "predict, admin", "Prediction", _SCORING),
     Route(
@@ -58,6 +124,20 @@ ROUTES = (
         "ServedModels",
         (401, 503),
     ),
+    Route(
+        "get",
+        "/alerts",
+        "listAlerts",
+        "Alerts, and whether the checks are current. Takes ?model=NAME and ?resolved=true.",
+        _ANALYSTS,
+        AlertList,
+        (400, 401, 403, 404, 503),
+    ),
+    *(
+        Route("post", f"/alerts/{{alert_id}}/{act}", f"{act}Alert", summary, _ANALYSTS, Alert, _CHANGE, Note)
+        for act, summary in (("acknowledge", "Say that it is in hand."), ("resolve", "Close it."))
+    ),
+    *_LOCALIZATION,
     Route("get", "/metrics", "getMetrics", "Prometheus metrics.", "any", None, (401,)),
     Route("get", "/health/live", "live", "Whether the process is up.", "", "Health", ()),
     Route("get", "/health/ready", "ready", "Whether it can score and log.", "", "Health", (503,)),
@@ -68,7 +148,6 @@ _IDEMPOTENCY_KEY = {
     "description": "A retry with the same key and body gets the first answer, and is not logged again.",
     "schema": {"type": "string", "minLength": 1, "maxLength": LONGEST_IDEMPOTENCY_KEY},
 }
-_PREDICTION_ID = {"name": "prediction_id", "in": "path", "required": True, "schema": {"type": "string"}}
 
 
 def document(deployments: Iterable[Deployment]) -> Schema:
@@ -87,6 +166,9 @@ def document(deployments: Iterable[Deployment]) -> Schema:
         examples["predictBatch"][name] = {
             "value": {"model": name, "records": [{"inputs": example["inputs"]}]}
         }
+    paths: dict[str, Schema] = {}
+    for route in ROUTES:
+        paths.setdefault(route.path, {})[route.method] = _operation(route, examples.get(route.operation))
     return {
         "openapi": "3.1.0",
         "info": {
@@ -94,15 +176,15 @@ def document(deployments: Iterable[Deployment]) -> Schema:
             "version": version("clinigate"),
             "description": "Not a cleared medical device.",
         },
-        "paths": {
-            route.path: {route.method: _operation(route, examples.get(route.operation))} for route in ROUTES
-        },
+        "paths": paths,
         "components": {"schemas": schemas, "securitySchemes": {"key": {"type": "http", "scheme": "bearer"}}},
     }
 
 
 def _operation(route: Route, examples: Schema | None) -> Schema:
-    content = {"application/json": {"schema": _ref(route.answer)}} if route.answer else {"text/plain": {}}
+    content: Schema = {route.media or "text/plain": {}}
+    if route.answer:
+        content = {"application/json": {"schema": _ref(_shape(route.answer).__name__)}}
     failures = {
         str(status): {
             "description": HTTPStatus(status).phrase,
@@ -114,9 +196,15 @@ def _operation(route: Route, examples: Schema | None) -> Schema:
         "operationId": route.operation,
         "summary": route.summary,
         "security": [{"key": []}] if route.roles else [],
-        "parameters": [_PREDICTION_ID] if "{" in route.path else [],
+        "parameters": [
+            {"name": name, "in": "path", "required": True, "schema": {"type": "string"}}
+            for name in re.findall(r"{(\w+)}", route.path)
+        ],
         "responses": {"200": {"description": "OK", "content": content}, **failures},
     }
+    if route.body:
+        sent = {route.media or "application/json": {"schema": _ref(route.body.__name__)}}
+        operation["requestBody"] = {"required": True, "content": sent}
     if examples is not None:
         choices = [_ref(f"{name}.{route.operation}") for name in examples]
         body = {"schema": {"oneOf": choices} if choices else {"type": "object"}, "examples": examples}
@@ -155,14 +243,16 @@ def _input(spec: Input) -> Schema:
 
 @cache
 def _fixed_schemas() -> Schema:
-    shapes = [
-        getattr(responses, name)
-        for name in sorted({"Problem", *(route.answer for route in ROUTES if route.answer)})
-    ]
+    named = (shape for route in ROUTES for shape in (route.answer, route.body) if shape)
+    shapes = dict.fromkeys(map(_shape, (Record, responses.Problem, *named)))
     _, definitions = models_json_schema(
-        [(shape, "validation") for shape in (Record, *shapes)], ref_template="#/components/schemas/{model}"
+        [(shape, "validation") for shape in shapes], ref_template="#/components/schemas/{model}"
     )
     return dict(definitions["$defs"])
+
+
+def _shape(shape: str | type[BaseModel]) -> type[BaseModel]:
+    return getattr(responses, shape) if isinstance(shape, str) else shape
 
 
 def _object(properties: Schema, required: list[str]) -> Schema:

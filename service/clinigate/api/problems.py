@@ -7,7 +7,7 @@ from typing import Any
 
 from litestar.exceptions import HTTPException
 
-from clinigate.contracts.errors import StoreUnavailable
+from clinigate.contracts.errors import BadInput, NotFound, Refused, StoreUnavailable
 from clinigate.contracts.errors import log_without_values as log_without_values
 from clinigate.inference.records import BadRecord, Fault
 
@@ -42,6 +42,9 @@ def as_problem(error: Exception) -> Problem:
         return error
     if isinstance(error, BadRecord):
         return Problem(422, str(error), error.faults)
+    for kind, status in ((NotFound, 404), (BadInput, 422), (Refused, 409)):
+        if isinstance(error, kind):
+            return Problem(status, str(error))
     if isinstance(error, StoreUnavailable):
         return Problem(503, "The prediction log is unavailable, and no risk is given unlogged. Try again.")
     if isinstance(error, HTTPException):

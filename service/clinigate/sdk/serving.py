@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from clinigate.api import server
 from clinigate.api.app import MoreRoutes
+from clinigate.api.job_duty import JOBS
 from clinigate.contracts.errors import BadInput
 from clinigate.dashboard import app as dashboard
 from clinigate.inference.runtime import Device, check_device
@@ -12,7 +13,7 @@ from clinigate.registry.promotion import in_service
 from clinigate.sdk.site import Home, open_registry
 
 ROUTES: list[MoreRoutes] = [dashboard.routes]
-DUTIES: list[Duty] = []
+DUTIES: list[Duty] = [JOBS]
 
 
 def serve(

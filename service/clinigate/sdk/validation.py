@@ -1,8 +1,9 @@
 """Testing a model, or anyone's scores, on a site's own patients."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from datetime import date
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -17,6 +18,7 @@ from clinigate.validation.study import RISK, Candidate, Study
 
 if TYPE_CHECKING:
     from clinigate.registry import Registry
+    from clinigate.sdk.jobs import Run
     from clinigate.sdk.site import Home
 
 OUTPUTS = REPORT, JSON, LEFT_OUT, EVENTS_LEFT_OUT = (
@@ -61,6 +63,7 @@ def validate(
     plan: Plan | Path | str | None = None,
     out: Path | str | None = None,
     home: "Home" = None,
+    job: "Run | None" = None,
 ) -> Validation:
     """Test a model on a cohort, a file or a DataFrame, and give a verdict.
 
@@ -70,7 +73,7 @@ def validate(
 
     Other arguments override the field of the same name in `plan`, except that `subgroups` add to the plan's
     or the manifest's. The first of `thresholds` is the chosen one. `compare` is a column or another model.
-    `out` is a folder for report.html, report.json and the list of rows left out.
+    `out` is a folder for report.html, report.json and the list of rows left out. `job` is for the server.
 
     Raises `BadInput`, or `Refused` if the model was fitted on this cohort. A failed test is not an error.
     """
@@ -114,11 +117,24 @@ def validate(
     else:
         study = Study.of_scores(data, chosen, subgroups, thresholds)
     study = study.compared_with(rival) if rival else study
+    if job:
+        return _for_job(job, study, home)
     result = analyse(study, reference)
     if model:
         _record(study, result, home)
     if out is not None:
         _write(Path(out), study, result)
+    return result
+
+
+def _for_job(job: "Run", study: Study, home: "Home") -> Validation:
+    """Nobody sees a job's report until it is recorded, so that comes last, and a retry can start afresh."""
+    job.step("analysing")
+    result = analyse(study)
+    job.step("reporting")
+    _write(job.out, study, result)
+    if job.model:
+        _record(study, result, home, partial(job.finish, result))
     return result
 
 
@@ -187,7 +203,7 @@ def _rival(data: Data, plan: Plan, repeated: bool, home: "Home") -> Candidate | 
         raise BadInput(f"Nothing to compare with: the file has no column {plan.compare!r}. {error}") from None
 
 
-def _record(study: Study, result: Validation, home: "Home") -> None:
+def _record(study: Study, result: Validation, home: "Home", also: Callable[..., None] | None = None) -> None:
     registry = _registry(home)
     inputs = {name: found.model_dump(mode="json") for name, found in study.distributions.items()}
     registry.record_validation(
@@ -207,6 +223,7 @@ def _record(study: Study, result: Validation, home: "Home") -> None:
         },
         plan_sha256=result.plan_sha256,
         data_sha256=result.cohort.sha256,
+        also=also,
     )
 
 

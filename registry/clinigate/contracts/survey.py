@@ -1,0 +1,40 @@
+"""What a person needs to know of a file to map its columns, for a process that does not read tables."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from clinigate.contracts.documents import Document
+from clinigate.contracts.plan import Plan
+
+Question = Literal["date_order", "decimal", "scale"]
+
+
+class Code(Document):
+    """A label that at least 11 rows share."""
+
+    label: str
+    key: str = Field(description="The label as it is matched to a model's levels.")
+    reads_as: Literal["true", "false", "missing"] | None
+
+
+class Column(Document):
+    name: str
+    codes: tuple[Code, ...] = Field((), description="None for a column that may identify a patient.")
+    median: float | None = Field(None, description="To two significant figures.")
+    groups: bool = Field(False, description="Whether it can be a subgroup.")
+    asks: tuple[Question, ...] = Field((), description="What a plan must say before it can be read.")
+
+
+class Survey(Document):
+    draft: str = ""
+    """As `clinigate plan init` writes it."""
+    guesses: Plan
+    columns: tuple[Column, ...] = ()
+    found: dict[str, str] = {}
+    """The heading that each name in a plan or manifest matches."""
+    sheets: tuple[str, ...] = ()
+    sheet: str | None = None
+    """The one that the columns are from."""
+    problem: str | None = None
+    """Why the plan last confirmed could not be run."""

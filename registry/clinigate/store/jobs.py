@@ -1,0 +1,246 @@
+"""A job's life, and its files. The upload is patient data, and is kept only while the job is open.
+
+uploading -> queued -> running -> done | failed
+               ^          |
+               '- needs_mapping        any open state -> cancelled | expired
+"""
+
+import secrets
+import shutil
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from typing import Any, Literal
+
+from sqlalchemy import Connection, func, select
+
+from clinigate.contracts.errors import NotFound, Refused
+from clinigate.contracts.files import sync_folder
+from clinigate.store.database import Store
+from clinigate.store.keys import Key
+from clinigate.store.tables import jobs
+
+State = Literal["uploading", "queued", "running", "needs_mapping", "done", "failed", "cancelled", "expired"]
+Step = Literal["drafting", "reading", "analysing", "reporting"]
+OPEN: tuple[State, ...] = ("uploading", "queued", "running", "needs_mapping")
+MOST_OPEN = 20
+MOST_TRIES = 3
+LONGEST_RUN = timedelta(hours=1)
+LONGEST_SILENCE = timedelta(minutes=1)
+"""Of a client that is part-way through an upload."""
+
+
+@dataclass(frozen=True)
+class Job:
+    id: str
+    created_at: datetime
+    updated_at: datetime
+    key_id: int
+    created_by: str
+    file_name: str
+    """A label. It is never part of a path."""
+    state: State
+    step: Step | None
+    model: str | None
+    """`NAME@VERSION`, or none for scores in the file."""
+    plan: dict[str, Any] | None
+    """What a person has chosen so far."""
+    confirmed_by: str | None
+    """Who asked for the plan to be run. With nobody, a worker only drafts the mapping."""
+    run: int
+    """Counts workers. Only the latest may change the job."""
+    interruptions: int
+    message: str | None
+    verdict: str | None
+    validation_id: int | None
+
+    @property
+    def is_open(self) -> bool:
+        return self.state in OPEN
+
+    def belongs_to(self, key: Key) -> bool:
+        return key.id == self.key_id or key.role == "admin"
+
+
+class Superseded(Exception):
+    """The job was cancelled, or given to another worker."""
+
+
+class Jobs:
+    def __init__(self, store: Store) -> None:
+        self.store = store
+        self._uploads, self._results = store.settings.home / "uploads", store.settings.home / "jobs"
+
+    def workspace(self, job: Job) -> Path:
+        """Everything in it is deleted when the job ends."""
+        return self._uploads / job.id
+
+    def upload(self, job: Job) -> Path:
+        return self.workspace(job) / "cohort"
+
+    def survey(self, job: Job) -> Path:
+        return self.workspace(job) / "survey.json"
+
+    def results(self, job: Job) -> Path:
+        return self._results / job.id
+
+    def deadline(self, job: Job) -> datetime:
+        """When an open job that has not moved is given up."""
+        # The first two matter only if a server died and none has started since.
+        limits = {"uploading": 2 * LONGEST_SILENCE, "running": 2 * LONGEST_RUN}
+        return job.updated_at + limits.get(job.state, timedelta(hours=self.store.settings.upload_hours))
+
+    def find(self, job_id: str) -> Job:
+        for job in self._read(jobs.c.id == job_id):
+            return job
+        raise NotFound("No job has that id.")
+
+    def latest(self, limit: int) -> list[Job]:
+        """Newest first. Open ones are always among them, since they hold uploads."""
+        newest = select(jobs.c.id).order_by(jobs.c.created_at.desc()).limit(limit)
+        return self._read(jobs.c.id.in_(newest) | jobs.c.state.in_(OPEN))[::-1]
+
+    def begin(self, key: Key, file_name: str) -> Job:
+        """Take a place, before the upload is written."""
+        now = datetime.now(UTC)
+        insert = jobs.insert().values(
+            id=secrets.token_hex(12),
+            created_at=now,
+            updated_at=now,
+            key_id=key.id,
+            created_by=key.name,
+            file_name=file_name,
+            state="uploading",
+            run=0,
+            interruptions=0,
+        )
+        with self.store.transaction() as connection:
+            if (
+                connection.execute(select(func.count()).where(jobs.c.state.in_(OPEN))).scalar_one()
+                >= MOST_OPEN
+            ):
+                raise Refused(f"{MOST_OPEN} uploads are waiting, which is the most. Finish or cancel one.")
+            job = Job(**connection.execute(insert.returning(jobs)).mappings().one())
+        for folder in (self._uploads, self.workspace(job)):
+            folder.mkdir(mode=0o700, exist_ok=True)
+            sync_folder(folder.parent)
+        return job
+
+    def discard(self, job: Job) -> None:
+        """Forget an upload that was refused or cut short."""
+        self.clear(job)
+        with self.store.transaction() as connection:
+            connection.execute(jobs.delete().where(jobs.c.id == job.id))
+
+    def change(self, job: Job, **values: Any) -> Job:
+        """Raises `Superseded` unless the job is still in the state and run in which it was read."""
+        with self.store.transaction() as connection:
+            return _change(connection, job, **values)
+
+    def submit(self, job: Job, plan: dict[str, Any], confirmed_by: str | None) -> Job:
+        """Queue a job that waits for its mapping: to be run or, with nobody confirming, drafted again."""
+        try:
+            if job.state == "needs_mapping":
+                values = {"plan": plan, "confirmed_by": confirmed_by, "message": None, "interruptions": 0}
+                return self.change(job, state="queued", **values)
+        except Superseded:
+            job = self.find(job.id)
+        raise Refused(f"This job is not waiting for a mapping: it is {job.state}.")
+
+    def cancel(self, job: Job, by: str) -> Job:
+        with self.store.transaction() as connection:
+            job = _select(connection, jobs.c.id == job.id)[0]
+            if job.is_open:
+                job = _change(connection, job, **_ended("cancelled", f"Cancelled by {by}."))
+        if job.state != "cancelled":
+            raise Refused(f"This job has already ended: it is {job.state}.")
+        return self.clear(job)
+
+    def fail(self, job: Job, message: str, state: State = "failed") -> Job:
+        return self.clear(self.change(job, **_ended(state, message)))
+
+    def claim(self) -> Job | None:
+        """The job that has been queued longest, now running."""
+        with self.store.transaction() as connection:
+            if job := _next(connection):
+                step = "reading" if job.confirmed_by else "drafting"
+                return _change(connection, job, state="running", step=step, run=job.run + 1)
+        return None
+
+    def finish(
+        self, connection: Connection, job: Job, results: Path, verdict: str, validation_id: int | None
+    ) -> None:
+        """Call inside the transaction that records the validation, so that no retry records another."""
+        _change(connection, job, state="done", step=None, verdict=verdict, validation_id=validation_id)
+        self._results.mkdir(mode=0o700, exist_ok=True)
+        # A crash just before the commit leaves an earlier run's here.
+        shutil.rmtree(self.results(job), ignore_errors=True)
+        results.rename(self.results(job))
+        sync_folder(self._results)
+        sync_folder(self._results.parent)
+
+    def interrupted(self, why: str, *, or_next: bool = False) -> None:
+        """Queue again, or fail, what a dead worker held. `or_next` allows for its having none yet."""
+        with self.store.transaction() as connection:
+            held = _select(connection, jobs.c.state == "running")
+            for job in held or filter(None, [_next(connection)] * or_next):
+                values = {"state": "queued", "step": None}
+                if job.interruptions + 1 >= MOST_TRIES:
+                    values = _ended("failed", f"It was tried {MOST_TRIES} times, and the last time {why}.")
+                _change(connection, job, interruptions=job.interruptions + 1, **values)
+        self.tidy()
+
+    def tidy(self) -> list[Job]:
+        """Give up abandoned jobs, delete every upload that no open job holds, and return the open jobs."""
+        # Listed first, because a job's row is made before its folder.
+        folders = list(self._uploads.glob("*"))
+        now, kept = datetime.now(UTC), []
+        for job in self._read(jobs.c.state.in_(OPEN)):
+            try:
+                if self.deadline(job) < now:
+                    self.fail(job, *self._given_up(job))
+                    continue
+            except Superseded:
+                pass
+            kept.append(job)
+        for folder in set(folders) - set(map(self.workspace, kept)):
+            shutil.rmtree(folder, ignore_errors=True)
+        return kept
+
+    def _given_up(self, job: Job) -> tuple[str, State]:
+        if job.state == "needs_mapping":
+            return (
+                f"Nobody confirmed its mapping within {self.store.settings.upload_hours:g} hours.",
+                "expired",
+            )
+        return f"The server stopped while it was {job.state}.", "failed"
+
+    def clear(self, job: Job) -> Job:
+        """Delete the upload, and all that was read from it but the results."""
+        shutil.rmtree(self.workspace(job), ignore_errors=True)
+        return job
+
+    def _read(self, where: Any) -> list[Job]:
+        with self.store.connect() as connection:
+            return _select(connection, where)
+
+
+def _select(connection: Connection, where: Any) -> list[Job]:
+    query = select(jobs).where(where).order_by(jobs.c.created_at)
+    return [Job(**row) for row in connection.execute(query).mappings()]
+
+
+def _next(connection: Connection) -> Job | None:
+    return min(_select(connection, jobs.c.state == "queued"), key=lambda job: job.updated_at, default=None)
+
+
+def _change(connection: Connection, job: Job, **values: Any) -> Job:
+    update = jobs.update().where(jobs.c.id == job.id, jobs.c.state == job.state, jobs.c.run == job.run)
+    changed = connection.execute(update.values(updated_at=datetime.now(UTC), **values).returning(jobs))
+    if (row := changed.mappings().one_or_none()) is None:
+        raise Superseded
+    return Job(**row)
+
+
+def _ended(state: State, message: str) -> dict[str, Any]:
+    return {"state": state, "step": None, "message": message, "plan": None}

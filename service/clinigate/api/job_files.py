@@ -1,0 +1,61 @@
+"""What the API and the dashboard both read of a job."""
+
+from contextlib import suppress
+from typing import Any
+
+from litestar import Response
+from litestar.response import File
+
+from clinigate.api.problems import Problem
+from clinigate.contracts.errors import NotFound, Refused
+from clinigate.contracts.plan import Plan
+from clinigate.contracts.survey import Survey
+from clinigate.contracts.toml_text import toml_document
+from clinigate.store.jobs import Job, Jobs
+from clinigate.store.keys import Key
+
+DOWNLOADS = {
+    "report.html": "text/html",
+    "report.json": "application/json",
+    "left-out.csv": "text/csv",
+    "plan.toml": "application/toml",
+}
+_HEADERS = {
+    "content-security-policy": "default-src 'none'; style-src 'unsafe-inline'; frame-ancestors 'none'",
+    "x-content-type-options": "nosniff",
+}
+
+
+def own_job(jobs: Jobs, job_id: str, key: Key) -> Job:
+    job = jobs.find(job_id)
+    if not job.belongs_to(key):
+        raise Problem(403, f"Only {job.created_by}, who uploaded this cohort, or an admin may do this.")
+    return job
+
+
+def read_survey(jobs: Jobs, job: Job) -> Survey:
+    if job.state == "needs_mapping":
+        with suppress(FileNotFoundError):  # it ended this second
+            return Survey.model_validate_json(jobs.survey(job).read_bytes())
+    raise Refused(f"This job is not waiting for a mapping: it is {jobs.find(job.id).state}.")
+
+
+def download(jobs: Jobs, job: Job, name: str, *, save: bool = False) -> Response[Any]:
+    if name not in DOWNLOADS:
+        raise NotFound(f"A job's files are {', '.join(DOWNLOADS)}.")
+    if job.state != "done":
+        raise Refused(f"This job has no results: it is {job.state}.")
+    if name == "plan.toml":
+        text = toml_document(Plan.model_validate(job.plan).model_dump(exclude_defaults=True))
+        saved = {"content-disposition": f'attachment; filename="{name}"'}
+        return Response(text.encode(), media_type=DOWNLOADS[name], headers=_HEADERS | saved)
+    if not (path := jobs.results(job) / name).exists():
+        raise NotFound("This job's results have been removed from the server.")
+    disposition: Any = "attachment" if save else "inline"
+    return File(
+        path,
+        filename=name,
+        media_type=DOWNLOADS[name],
+        content_disposition_type=disposition,
+        headers=_HEADERS,
+    )

@@ -1,0 +1,85 @@
+"""The bodies and answers of the routes for jobs and for changes of stage."""
+
+from datetime import datetime
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, BeforeValidator, Field
+
+from clinigate.contracts.documents import Document, read_toml
+from clinigate.contracts.plan import Plan
+from clinigate.contracts.survey import Column
+from clinigate.store import jobs
+
+
+class NewJob(BaseModel):
+    file: bytes = Field(description="The cohort. Its name is only a label.")
+    model: str | None = Field(None, description="NAME or NAME@VERSION. Leave it out for scores in the file.")
+    score: str | None = Field(None, description="The column of anyone's scores.")
+    outcome: str | None = Field(None, description="The column of outcomes.")
+    plan: str | None = Field(
+        None, description="TOML. With one, even an empty one, nothing waits to be confirmed."
+    )
+
+
+class Job(BaseModel):
+    id: str
+    state: jobs.State
+    step: jobs.Step | None = Field(description="What a running job is doing.")
+    file_name: str
+    model: str | None
+    created_by: str
+    confirmed_by: str | None
+    created_at: datetime
+    updated_at: datetime
+    expires_at: datetime | None = Field(description="When a job that waits for its mapping is given up.")
+    interruptions: int = Field(description="How often its worker or the server has stopped part-way.")
+    message: str | None = Field(description="Why it ended with no result.")
+    verdict: Literal["pass", "fail", "inconclusive"] | None
+    validation_id: int | None = Field(description="Null for scores in the file, which no gate reads.")
+
+    @classmethod
+    def of(cls, job: jobs.Job, kept: jobs.Jobs) -> Self:
+        return cls(**vars(job), expires_at=kept.deadline(job) if job.state == "needs_mapping" else None)
+
+
+class JobList(BaseModel):
+    jobs: list[Job]
+
+
+class Mapping(BaseModel):
+    plan: dict[str, Any] = Field(description="The guesses, or else the plan that was last confirmed.")
+    problem: str | None = Field(description="Why that plan could not be run.")
+    draft: str = Field(description="TOML, as `plan init` writes it. CHECK and CHOOSE mark what to settle.")
+    columns: tuple[Column, ...]
+    sheets: tuple[str, ...]
+
+
+def _from_toml(plan: Any) -> Any:
+    return read_toml(plan, "The plan") if isinstance(plan, str) else plan
+
+
+class Confirmation(Document):
+    plan: Annotated[Plan, BeforeValidator(_from_toml, json_schema_input_type=Plan | str)] = Field(
+        description="The whole plan, as an object or as TOML."
+    )
+
+
+class Retire(Document):
+    reason: str = Field(description="For the audit trail. No patient data.")
+
+
+class RollBack(Retire):
+    override: str | None = Field(None, description="Why it should go live although the gate objects.")
+
+
+class Promote(RollBack):
+    stage: Literal["shadow", "live"]
+
+
+class Decision(BaseModel):
+    model: str
+    version: int
+    stage: Literal["shadow", "live", "retired"]
+    validation_id: int | None = Field(None, description="The validation that it pins.")
+    threshold: float | None = None
+    override: str | None = None

@@ -1,0 +1,183 @@
+"""Receiving a cohort: from a multipart body to a private file, a chunk at a time, and then to a job."""
+
+import asyncio
+import os
+import re
+import shutil
+import time
+from collections.abc import AsyncIterator, Callable
+from contextlib import ExitStack, suppress
+from typing import Any, BinaryIO
+
+from litestar import Request
+from litestar.exceptions import InternalServerException
+from multipart import (  # type: ignore[import-untyped]
+    MultipartError,
+    MultipartSegment,
+    PushMultipartParser,
+    parse_options_header,
+)
+
+from clinigate.api.problems import Problem
+from clinigate.contracts.documents import read_toml
+from clinigate.contracts.errors import BadInput, NotFound, Refused, StoreUnavailable
+from clinigate.contracts.files import replacing
+from clinigate.contracts.plan import Plan
+from clinigate.registry import Registry, Version
+from clinigate.store.jobs import LONGEST_SILENCE, Job, Jobs, Superseded
+from clinigate.store.keys import Key
+
+AnyRequest = Request[Any, Any, Any]
+Fields = dict[str, str]
+FIELDS = ("model", "score", "outcome", "plan", "token")
+LARGEST_FIELD = 100_000
+LONGEST_NAME = 120
+SPARE_DISK = 200_000_000  # so that no upload stops the prediction log
+HEARTBEAT_SECONDS = 10
+
+
+async def start_job(
+    request: AnyRequest,
+    registry: Registry,
+    key: Key,
+    *,
+    run_plan: bool,
+    admit: Callable[[Fields], None] = lambda fields: None,
+) -> Job:
+    """`admit` sees the fields that precede the file. With `run_plan`, a plan needs no confirmation."""
+    with ExitStack() as files:
+        upload = _Upload(Jobs(registry.store), key, admit, files)
+        try:
+            await upload.read(request)
+            return await asyncio.to_thread(_queue, upload, registry, run_plan)
+        except BaseException as error:
+            files.__exit__(type(error), error, None)  # Windows cannot delete an open file
+            if upload.job:
+                with suppress(StoreUnavailable):
+                    await asyncio.to_thread(upload.jobs.discard, upload.job)
+            if isinstance(error, Superseded):
+                raise Refused("The job was cancelled during its upload.") from None
+            raise
+
+
+def find_version(registry: Registry, model: str) -> Version:
+    """The registry's own message names a folder on the server."""
+    if not registry.versions(model.partition("@")[0]):
+        names = ", ".join(sorted({version.model for version in registry.versions()})) or "none"
+        raise NotFound(f"No model is named {model[:80]!r}. Registered: {names}.")
+    return registry.find(model)
+
+
+def _queue(upload: "_Upload", registry: Registry, run_plan: bool) -> Job:
+    fields, job = upload.fields, upload.job
+    if job is None or not upload.size:
+        upload.admit(fields)
+        raise BadInput("No cohort came, or it was empty. Send a table of past patients as `file`.")
+    if fields.get("model") and fields.get("score"):
+        raise BadInput("Give `model`, or `score` for a column of anyone's scores, but not both.")
+    model = str(find_version(registry, fields["model"])) if fields.get("model") else None
+    columns = {name: fields[name] for name in ("score", "outcome") if fields.get(name)}
+    plan = Plan.parse(read_toml(fields.get("plan", ""), "The plan") | columns, "The plan")
+    upload.files.close()
+    return upload.jobs.change(
+        job,
+        state="queued",
+        model=model,
+        plan=plan.model_dump(mode="json", exclude_defaults=True),
+        confirmed_by=upload.key.name if run_plan and "plan" in fields else None,
+    )
+
+
+class _Upload:
+    def __init__(self, jobs: Jobs, key: Key, admit: Callable[[Fields], None], files: ExitStack) -> None:
+        self.jobs, self.key, self.admit, self.files = jobs, key, admit, files
+        self.megabytes = jobs.store.settings.upload_mb
+        self.fields: Fields = {}
+        self.job: Job | None = None
+        self.size = 0
+        self._part = ""
+        self._text = bytearray()
+        self._file: BinaryIO | None = None
+        self._beat = time.monotonic()
+
+    async def read(self, request: AnyRequest) -> None:
+        kind, options = parse_options_header(request.headers.get("content-type", ""))
+        if kind != "multipart/form-data":
+            raise Problem(
+                415, "Send multipart/form-data, with the cohort as `file`: curl -F file=@cohort.csv."
+            )
+        envelope, received = 2 * LARGEST_FIELD, 0
+        self._check_size((request.content_length or 0) - envelope)
+        try:
+            parser = PushMultipartParser(options.get("boundary", ""), max_segment_count=len(FIELDS) + 1)
+            async for chunk in _chunks(request):
+                self._check_size((received := received + len(chunk)) - envelope)
+                await asyncio.to_thread(self._take, parser, chunk)
+        except (MultipartError, UnicodeError):
+            raise Problem(400, "The body is not whole multipart/form-data with fields in UTF-8.") from None
+
+    def _check_size(self, size: int) -> None:
+        if size > self.megabytes * 1_000_000:
+            raise Problem(
+                413,
+                f"The file is over this server's limit of {self.megabytes:,} MB. Compress it with gzip, "
+                "save it as Parquet, or export fewer columns.",
+            )
+
+    def _take(self, parser: PushMultipartParser, chunk: bytes) -> None:
+        for event in parser.parse(chunk):
+            if isinstance(event, MultipartSegment):
+                self._begin(event)
+            elif event and self._part == "file":
+                self._write(event)
+            elif event:
+                self._text += event
+                if len(self._text) > LARGEST_FIELD:
+                    raise Problem(
+                        413, f"`{self._part}` is over {LARGEST_FIELD:,} bytes. Is it the right file?"
+                    )
+            elif self._part != "file":
+                self.fields[self._part] = self._text.decode("utf-8-sig").strip()
+
+    def _begin(self, part: MultipartSegment) -> None:
+        self._part, self._text = part.name, bytearray()
+        if part.name in self.fields or (part.name == "file" and self.job):
+            raise BadInput(f"`{part.name}` was sent twice. Send one.")
+        if part.name == "file":
+            self.admit(self.fields)
+            try:
+                self.job = self.jobs.begin(self.key, _label(part.filename or ""))
+            except Refused as error:
+                raise Problem(429, str(error)) from None
+            self._file = self.files.enter_context(replacing(self.jobs.upload(self.job)))
+        elif part.name not in FIELDS:
+            raise BadInput(f"{part.name[:40]!r} is not a field. Send file, model, score, outcome or plan.")
+
+    def _write(self, chunk: bytes) -> None:
+        assert self.job
+        assert self._file
+        self.size += len(chunk)
+        self._check_size(self.size)
+        if shutil.disk_usage(self.jobs.store.settings.home).free < SPARE_DISK:
+            raise Problem(507, "The server's disk is nearly full. Ask whoever runs it to make room.")
+        self._file.write(chunk)
+        if time.monotonic() - self._beat > HEARTBEAT_SECONDS:
+            os.fsync(self._file.fileno())  # one long sync at the end would hold up the log's
+            self.job, self._beat = self.jobs.change(self.job), time.monotonic()
+
+
+async def _chunks(request: AnyRequest) -> AsyncIterator[bytes]:
+    """The last is empty, which tells the parser to check that the body is whole."""
+    stream = request.stream()
+    try:
+        while chunk := await asyncio.wait_for(anext(stream), LONGEST_SILENCE.total_seconds()):
+            yield chunk
+    except (TimeoutError, InternalServerException):  # the second is Litestar's word for a lost client
+        raise Problem(408, "The upload stopped part-way. Send it again.") from None
+    yield b""
+
+
+def _label(file_name: str) -> str:
+    """Without any folder, and keeping its end, which may tell the format."""
+    name = "".join(filter(str.isprintable, re.split(r"[/\\]", file_name)[-1])).strip()
+    return name[-LONGEST_NAME:] or "cohort"

@@ -1,0 +1,124 @@
+"""The worker: a child of the server that takes one job a step further, and then exits."""
+
+import os
+import threading
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from sqlalchemy import Connection
+
+from clinigate.cohorts.surveys import survey_file
+from clinigate.contracts.errors import BadInput, Refused, StoreUnavailable
+from clinigate.contracts.files import replacing
+from clinigate.contracts.plan import Plan
+from clinigate.contracts.survey import Survey
+from clinigate.registry import Registry
+from clinigate.sdk.validation import validate
+from clinigate.store.database import Store
+from clinigate.store.jobs import Job, Jobs, Step, Superseded
+from clinigate.validation.result import Validation
+
+POLL_SECONDS = 0.5
+
+
+class _Upload(type(Path())):  # type: ignore[misc]  # Path itself takes subclasses from Python 3.12
+    """Our own path, which messages and the report call by the client's name for it."""
+
+    label = ""
+
+    @property
+    def name(self) -> str:
+        return self.label
+
+
+def work(store: Store) -> None:
+    jobs = Jobs(store)
+    if job := jobs.claim():
+        threading.Thread(target=_exit_if_cancelled, args=(jobs, job), daemon=True).start()
+        try:
+            with suppress(Superseded):
+                Run(jobs, job).run()
+        except Exception:
+            # Cancelling deletes the files from under it, which is no failure.
+            if jobs.find(job.id).is_open:
+                raise
+
+
+class Run:
+    """One worker's turn at a job. It ends in `Superseded` if the job has been taken from it."""
+
+    def __init__(self, jobs: Jobs, job: Job) -> None:
+        self.jobs, self.job, self.model = jobs, job, job.model
+        self.plan = Plan.model_validate(job.plan or {})
+        self.out = jobs.workspace(job) / f"run-{job.run}"
+        self.upload = _Upload(jobs.upload(job))
+        self.upload.label = job.file_name
+
+    def run(self) -> None:
+        try:
+            problem = self._validate() if self.job.confirmed_by else None
+            if problem or not self.job.confirmed_by:
+                self._ask_for_mapping(problem)
+        except (BadInput, Refused) as error:
+            self.jobs.fail(self.job, self._without_paths(error))
+
+    def step(self, step: Step) -> None:
+        self.jobs.change(self.job, step=step)
+
+    def finish(self, result: Validation, connection: Connection, validation_id: int | None) -> None:
+        self.jobs.finish(connection, self.job, self.out, result.verdict, validation_id)
+
+    def _validate(self) -> str | None:
+        """What a person must settle first, if anything."""
+        store = self.jobs.store
+        # `validate` opens the site for itself, and this process runs no other job.
+        os.environ["CLINIGATE_ACTOR"] = str(self.job.confirmed_by)
+        try:
+            result = validate(
+                self.upload, model=self.model, plan=self.plan, home=store.settings.home, job=self
+            )
+        except BadInput as error:
+            return self._without_paths(error)
+        if not self.model:
+            with store.transaction() as connection:
+                self.finish(result, connection, None)
+        self.jobs.clear(self.job)
+        return None
+
+    def _ask_for_mapping(self, problem: str | None) -> None:
+        self.step("drafting")
+        registry = Registry(self.jobs.store)
+        manifest = registry.manifest(registry.find(self.model)) if self.model else None
+        survey = survey_file(self.upload, manifest, self.plan)
+        with replacing(self.jobs.survey(self.job)) as file:
+            file.write(
+                survey.model_copy(update={"problem": problem or survey.problem}).model_dump_json().encode()
+            )
+        plan = (self.plan if problem else _with_guesses(self.plan, survey)).model_dump(
+            mode="json", exclude_defaults=True
+        )
+        self.jobs.change(self.job, state="needs_mapping", step=None, confirmed_by=None, plan=plan)
+
+    def _without_paths(self, error: Exception) -> str:
+        return str(error).replace(str(self.jobs.store.settings.home), "$CLINIGATE_HOME")
+
+
+def _with_guesses(plan: Plan, survey: Survey) -> Plan:
+    """A whole plan was agreed beforehand, and gets none."""
+    if plan.model_fields_set - {"score", "outcome", "sheet"}:
+        return plan
+    guesses = survey.guesses
+    # These were guessed for one column, and would be wrong for another.
+    same_outcome = not plan.outcome or survey.found.get(plan.outcome) == guesses.outcome
+    stale = {"scale": None, "positive": guesses.positive if same_outcome else None}
+    return guesses.model_copy(update=stale | plan.model_dump(exclude_defaults=True))
+
+
+def _exit_if_cancelled(jobs: Jobs, job: Job) -> None:
+    """So that the next job need not wait, and no open file keeps the upload on the disk."""
+    while True:
+        time.sleep(POLL_SECONDS)
+        with suppress(StoreUnavailable):
+            if jobs.find(job.id).state == "cancelled":
+                os._exit(0)
