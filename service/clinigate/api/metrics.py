@@ -8,7 +8,9 @@ from functools import cache
 from prometheus_client import CollectorRegistry, Counter, Histogram, generate_latest, multiprocess
 from prometheus_client.core import GaugeMetricFamily
 
+from clinigate.api.alert_metrics import AlertMetrics
 from clinigate.api.deployments import Deployments
+from clinigate.store.database import Store
 from clinigate.store.predictions import Logged
 
 SHARED_FOLDER = "PROMETHEUS_MULTIPROC_DIR"
@@ -16,10 +18,11 @@ SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5)
 
 
 class Metrics:
-    def __init__(self, deployments: Deployments) -> None:
+    def __init__(self, deployments: Deployments, store: Store) -> None:
         self._deployments = deployments
         self._registry = CollectorRegistry()
         self._registry.register(self)
+        self._registry.register(AlertMetrics(store))
         # With several workers each writes to a shared folder, and a scrape of any one sums them all.
         own = None if SHARED_FOLDER in os.environ else self._registry
         if own is None:

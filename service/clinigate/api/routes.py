@@ -49,7 +49,8 @@ class WithKey(Controller):
     @get("/metrics")
     async def metrics(self, request: AnyRequest, service: Service) -> Response[bytes]:
         await _caller(request, service)
-        return Response(service.metrics.exposition(), headers={"content-type": CONTENT_TYPE_PLAIN_0_0_4})
+        exposition = await asyncio.to_thread(service.metrics.exposition)
+        return Response(exposition, headers={"content-type": CONTENT_TYPE_PLAIN_0_0_4})
 
 
 class Open(Controller):

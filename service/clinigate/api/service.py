@@ -2,13 +2,14 @@
 
 import asyncio
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 
 from clinigate.api.access import Access
 from clinigate.api.batching import Batcher
 from clinigate.api.deployments import Deployment, Deployments
 from clinigate.api.metrics import Metrics
 from clinigate.api.problems import log_without_values, logger
+from clinigate.api.refusals import RefusalCounter
 from clinigate.contracts.errors import StoreUnavailable
 from clinigate.contracts.settings import Settings
 from clinigate.inference.runtime import Device
@@ -16,6 +17,7 @@ from clinigate.registry import Registry
 from clinigate.store.database import Store
 
 POLL_SECONDS = 0.5
+SAVE_SECONDS = 1
 LOCK_WAIT_SECONDS = 3
 
 
@@ -24,21 +26,24 @@ class Service:
         self.store = Store(settings, LOCK_WAIT_SECONDS)
         self.access = Access(self.store)
         self.deployments = Deployments(Registry(self.store), device)
-        self.metrics = Metrics(self.deployments)
+        self.metrics = Metrics(self.deployments, self.store)
         self.batcher = Batcher(self.store, self.metrics)
+        self.refusals = RefusalCounter(self.store)
         self._loading = asyncio.Lock()
         self._out_of_step = False
 
     @asynccontextmanager
     async def running(self, _: object) -> AsyncIterator[None]:
         await self._refresh()
-        tasks = [asyncio.create_task(self.batcher.run()), asyncio.create_task(self._follow())]
+        tasks = [asyncio.create_task(self.batcher.run()), asyncio.create_task(self._follow()), asyncio.create_task(self._save_refusals())]
         try:
             yield
         finally:
             for task in tasks:
                 task.cancel()
             await asyncio.gather(*tasks, return_exceptions=True)
+            with suppress(StoreUnavailable):
+                self.refusals.save()
 
     async def deployment(self, name: str) -> Deployment:
         if name not in self.deployments.by_name:
@@ -65,6 +70,13 @@ class Service:
     async def _refresh(self) -> None:
         await self.access.refresh()
         await self.refresh_deployments()
+
+    async def _save_refusals(self) -> None:
+        while True:
+            await asyncio.sleep(SAVE_SECONDS)
+            with suppress(StoreUnavailable):  # they wait for the next turn
+                if self.refusals.unsaved:
+                    await asyncio.to_thread(self.refusals.save)
 
     async def _follow(self) -> None:
         while True:

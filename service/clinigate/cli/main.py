@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from clinigate.cli import (
+    alerts,
     audit,
     cards,
     datasets,
@@ -39,6 +40,7 @@ for name, group, summary in (
     ("datasets", datasets, "Prepare public or simulated data."),
     ("plan", plans, "Draft a validation plan."),
     ("models", models, "List, promote, roll back, export and import versions."),
+    ("alerts", alerts, "List, acknowledge and resolve monitoring's alerts."),
     ("keys", keys, "Create and revoke API keys."),
     ("audit", audit, "Read the audit trail."),
 ):

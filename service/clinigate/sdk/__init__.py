@@ -11,6 +11,9 @@ from clinigate.contracts.errors import ClinigateError as ClinigateError
 from clinigate.contracts.errors import Refused as Refused
 
 if TYPE_CHECKING:
+    from clinigate.sdk.alerts import acknowledge_alert as acknowledge_alert
+    from clinigate.sdk.alerts import list_alerts as list_alerts
+    from clinigate.sdk.alerts import resolve_alert as resolve_alert
     from clinigate.sdk.cards import model_card as model_card
     from clinigate.sdk.datasets import prepare_dataset as prepare_dataset
     from clinigate.sdk.demonstration import demo as demo
@@ -37,6 +40,7 @@ if TYPE_CHECKING:
     from clinigate.sdk.validation import validate as validate
 
 _FUNCTIONS = {
+    "alerts": ["acknowledge_alert", "list_alerts", "resolve_alert"],
     "cards": ["model_card"],
     "datasets": ["prepare_dataset"],
     "demonstration": ["demo"],

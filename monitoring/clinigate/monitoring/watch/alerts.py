@@ -1,11 +1,11 @@
 """Alerts, and what people do with them. Light enough for the server."""
 
-from dataclasses import dataclass
 from datetime import UTC, date, datetime
 from typing import Any, Literal, Self
 
 from sqlalchemy import Connection, Row, func, select
 
+from clinigate.contracts.documents import Document
 from clinigate.contracts.errors import BadInput, NotFound, Refused
 from clinigate.monitoring.result import Finding, Kind
 from clinigate.store import audit, outbox
@@ -17,8 +17,7 @@ LONGEST_NOTE = 2000
 ACTIVE = alerts.c.state != "resolved"
 
 
-@dataclass(frozen=True)
-class Alert:
+class Alert(Document):
     id: int
     model: str
     version: int
@@ -41,8 +40,7 @@ class Alert:
 
     @classmethod
     def of(cls, row: Row[Any]) -> Self:
-        finding = Finding.model_validate(row.finding)
-        return cls(**row._asdict() | {"finding": finding, "window_start": finding.window_start})
+        return cls(**row._asdict(), window_start=row.finding["window_start"])
 
 
 def read_alerts(
@@ -54,7 +52,7 @@ def read_alerts(
     where += [] if version is None else [alerts.c.version == version]
     with store.connect() as connection:
         found = find_alerts(connection, *where)
-    return sorted(reversed(found), key=lambda alert: (alert.state == "resolved", alert.state != "open"))
+    return sorted(found[::-1], key=lambda alert: (alert.state == "resolved", alert.state != "open"))
 
 
 def read_alert(store: Store, alert_id: int) -> Alert:

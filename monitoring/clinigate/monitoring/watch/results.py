@@ -6,7 +6,10 @@ from typing import Any, Literal
 
 from sqlalchemy import Row, and_, select
 
+from clinigate.contracts.documents import Document
 from clinigate.monitoring.result import Monitoring, State
+from clinigate.monitoring.watch.alerts import Alert, read_alerts
+from clinigate.registry import Registry
 from clinigate.registry.versions import Stage
 from clinigate.store.database import Store
 from clinigate.store.tables import checks, versions
@@ -31,6 +34,23 @@ class Standing:
     """The result's if that is current, and otherwise why it is not."""
     checked_at: datetime | None
     """When the stored result was worked out, if there is one."""
+
+
+class AlertList(Document):
+    alerts: list[Alert]
+    checks: list[Standing]
+    """Of the versions in service. No alert is good news only where these are current."""
+
+
+def list_alerts(registry: Registry, model: str | None, resolved: bool) -> AlertList:
+    """`model` is `NAME`, or `NAME@VERSION` for that version alone."""
+    found = registry.find(model) if model else None
+    name, version = found.model if found else None, found.version if found and model == str(found) else None
+    standings = [one for one in read_standings(registry.store, name) if version in (None, one.version)]
+    return AlertList(
+        alerts=read_alerts(registry.store, name, version, resolved=resolved),
+        checks=[standing for standing in standings if standing.status != "retired"],
+    )
 
 
 def read_standings(store: Store, model: str | None = None) -> list[Standing]:

@@ -1,0 +1,44 @@
+"""Alerts, for analysts and admins. They do what `clinigate alerts` does, in the key's name."""
+
+import asyncio
+
+from litestar import Controller, get, post
+from litestar.datastructures import CacheControlHeader
+
+from clinigate.api.access import MAY_READ_LOG
+from clinigate.api.job_requests import caller_with, read_document
+from clinigate.api.job_uploads import LARGEST_FIELD, AnyRequest
+from clinigate.api.service import Service
+from clinigate.contracts.documents import Document
+from clinigate.monitoring.watch import alerts
+from clinigate.monitoring.watch.alerts import Alert
+from clinigate.monitoring.watch.results import AlertList, list_alerts
+from clinigate.registry import Registry
+from clinigate.store.keys import Key
+
+
+class Note(Document):
+    note: str
+
+
+class AlertRoutes(Controller):
+    path = "/alerts"
+    cache_control = CacheControlHeader(no_store=True)
+    dependencies = {"caller": caller_with(MAY_READ_LOG)}
+    request_max_body_size = LARGEST_FIELD
+
+    @get()
+    async def index(
+        self, service: Service, caller: Key, model: str | None = None, resolved: bool = False
+    ) -> AlertList:
+        return await asyncio.to_thread(list_alerts, Registry(service.store), model, resolved)
+
+    @post("/{alert_id:int}/acknowledge", status_code=200)
+    async def acknowledge(self, request: AnyRequest, service: Service, caller: Key, alert_id: int) -> Alert:
+        body, store = await read_document(request, Note), service.store.acting_as(caller.name)
+        return await asyncio.to_thread(alerts.acknowledge, store, alert_id, body.note)
+
+    @post("/{alert_id:int}/resolve", status_code=200)
+    async def resolve(self, request: AnyRequest, service: Service, caller: Key, alert_id: int) -> Alert:
+        body, store = await read_document(request, Note), service.store.acting_as(caller.name)
+        return await asyncio.to_thread(alerts.resolve, store, alert_id, body.note)

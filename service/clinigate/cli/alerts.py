@@ -1,0 +1,70 @@
+"""`clinigate alerts`."""
+
+from textwrap import fill
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from clinigate import sdk
+from clinigate.cli.output import AsJson, print_json, say, when
+
+if TYPE_CHECKING:
+    from clinigate.monitoring.watch.alerts import Alert
+
+app = typer.Typer()
+Number = Annotated[int, typer.Argument(metavar="ID", help="From `clinigate alerts list`.")]
+Note = Annotated[str, typer.Option(metavar="TEXT", help="For the audit trail. Put no patient data in it.")]
+
+
+@app.command("list")
+def list_(
+    model: Annotated[str | None, typer.Option(metavar="NAME[@VERSION]", help="Only this model's.")] = None,
+    resolved: Annotated[bool, typer.Option("--resolved", help="Resolved ones too.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Show open and acknowledged alerts, and any checks that are not running."""
+    found = sdk.list_alerts(model, resolved=resolved)
+    if as_json:
+        print_json(found)
+        return
+    for alert in found.alerts:
+        _show(alert)
+    if not found.alerts:
+        say("No alerts." if found.checks else "No alerts: nothing is live or shadow, so nothing is checked.")
+    for checks in found.checks:
+        last = f" Last checked {when(checks.checked_at)}." if checks.checked_at else ""
+        say(
+            f"{checks.model}@{checks.version}: {checks.summary}{last}",
+            "yellow" * (checks.status != "current"),
+        )
+
+
+@app.command()
+def acknowledge(alert: Number, note: Note, as_json: AsJson = False) -> None:
+    """Say that someone is looking into an alert."""
+    (print_json if as_json else _show)(sdk.acknowledge_alert(alert, note))
+
+
+@app.command()
+def resolve(alert: Number, note: Note, as_json: AsJson = False) -> None:
+    """Close an alert. Only patients seen from now on can raise the problem again."""
+    (print_json if as_json else _show)(sdk.resolve_alert(alert, note))
+
+
+def _show(alert: "Alert") -> None:
+    finding = alert.finding
+    say(f"{alert.id}  {alert.state}  {alert.model}@{alert.version}  {finding.title}", "bold")
+    lines = [f"Opened {when(alert.opened_at)}. {finding.message} {finding.explanation}"]
+    if alert.state != "resolved":
+        lines.append(f"What to do: {finding.action}")
+    if alert.acknowledged_at:
+        lines.append(
+            f"Acknowledged {when(alert.acknowledged_at)} by {alert.acknowledged_by}: {alert.acknowledged_note}"
+        )
+    if alert.resolved_at:
+        lines.append(
+            f"Resolved {when(alert.resolved_at)} by {alert.resolved_by or 'itself'}: {alert.resolved_note}"
+        )
+    for line in lines:
+        say(fill(line, 100, initial_indent="    ", subsequent_indent="    "))
+    say()

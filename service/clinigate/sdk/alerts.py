@@ -1,0 +1,21 @@
+"""Reading alerts, and answering them."""
+
+from clinigate.monitoring.watch import alerts, results
+from clinigate.monitoring.watch.alerts import Alert
+from clinigate.monitoring.watch.results import AlertList
+from clinigate.sdk.site import Home, open_registry
+
+
+def list_alerts(model: str | None = None, *, resolved: bool = False, home: Home = None) -> AlertList:
+    """Unresolved alerts, or with `resolved` all, and whether each version's checks are current."""
+    return results.list_alerts(open_registry(home), model, resolved)
+
+
+def acknowledge_alert(alert: int, note: str, *, home: Home = None) -> Alert:
+    """Say that someone is looking into it. It still resolves by itself once the problem has gone."""
+    return alerts.acknowledge(open_registry(home).store, alert, note)
+
+
+def resolve_alert(alert: int, note: str, *, home: Home = None) -> Alert:
+    """Close it. Only patients seen from now on can raise the problem again."""
+    return alerts.resolve(open_registry(home).store, alert, note)
