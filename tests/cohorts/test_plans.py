@@ -100,3 +100,8 @@ def test_the_manual_covers_every_key_and_its_examples_parse():
     assert examples
     for example in examples:
         Plan.parse(tomllib.loads(example), "plans.md")
+
+
+def test_a_score_with_a_code_for_missing_is_still_found():
+    table = pd.DataFrame({"risk_score": [*range(20), -999], "outcome": [0, 1, 0] * 7})
+    assert sdk.draft_plan(table).plan.score == "risk_score"

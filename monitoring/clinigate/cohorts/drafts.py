@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from clinigate.cohorts import guesses, subgroups
+from clinigate.cohorts.cells import mostly
 from clinigate.cohorts.columns import Layout
 from clinigate.cohorts.encoding import common_labels, encode_input
 from clinigate.cohorts.formats import Data, open_source
@@ -76,7 +77,8 @@ class _Draft:
             if role == "outcome":
                 return len(cells.distinct[1]) <= MOST_OUTCOME_LABELS
             if role == "score":
-                read_scores(self.columns, name, "points", "")
+                numbers = self.columns.parse_numbers(cells).allowing("%")
+                return not mostly(numbers.unreadable, ~np.isnan(numbers.values))
             if role == "time":
                 return guesses.holds_dates(cells) or not np.isnat(read_times(cells, Plan()).times.local).all()
         except BadInput:
