@@ -12,6 +12,7 @@ from clinigate.contracts.errors import BadInput
 from clinigate.contracts.inputs import Input
 from clinigate.contracts.manifest import Manifest
 from clinigate.contracts.plan import Plan
+from tests.handmade import PATIENT, handmade
 
 
 @pytest.fixture
@@ -105,3 +106,12 @@ def test_the_manual_covers_every_key_and_its_examples_parse():
 def test_a_score_with_a_code_for_missing_is_still_found():
     table = pd.DataFrame({"risk_score": [*range(20), -999], "outcome": [0, 1, 0] * 7})
     assert sdk.draft_plan(table).plan.score == "risk_score"
+
+
+@pytest.mark.parametrize("heading", ["Gender", "PAT_SEX"])
+def test_a_draft_finds_the_models_subgroup_under_another_name(heading):
+    model, _ = handmade(subgroups=["sex"])
+    table = pd.DataFrame([PATIENT | {"readmitted": 0, heading: sex} for sex in "FM"])
+    plan = Plan.parse(tomllib.loads(draft_plan(table, model)), "plan.toml")
+    groups = read_for_model(table, plan, model).subgroups
+    assert {name: group.levels for name, group in groups.items()} == {"sex": ("F", "M")}

@@ -9,7 +9,7 @@ from clinigate.cohorts.cells import mostly
 from clinigate.cohorts.columns import Layout
 from clinigate.cohorts.encoding import common_labels, encode_input
 from clinigate.cohorts.formats import Data, open_source
-from clinigate.cohorts.headers import find_column, name_key, positions_of, resembling
+from clinigate.cohorts.headers import find_column, name_key, positions_of
 from clinigate.cohorts.outcomes import MOST_OUTCOME_LABELS, read_scores
 from clinigate.cohorts.sources import Source as Table
 from clinigate.cohorts.times import read_times
@@ -54,7 +54,13 @@ class _Draft:
         self.roles = {role: self._role(role) for role in PURPOSES if role != "score" or not model}
         self.guessed = [name for name, column in self.inputs.items() if column is None]
         for name in self.guessed:
-            self.inputs[name] = self._claim(resembling(name, self.spare))
+            self.inputs[name] = self._claim(guesses.standing_for(name, self.spare))
+        self.renamed = {
+            name: column
+            for name in (model.subgroups if model else ())
+            if name not in self.inputs and not find_column(name, self.names)
+            if (column := self._claim(guesses.standing_for(name, self.spare)))
+        }
 
     def _claim(self, name: str | None, units: Sequence[str] = ()) -> str | None:
         found = positions_of(name, self.spare, units) if name else []
@@ -114,6 +120,9 @@ class _Draft:
         )
         for spec in self.model.inputs if self.model else ():
             yield from self._input(spec)
+        for name, column in self.renamed.items():
+            yield f"\n[columns.{toml_key(name)}]"
+            yield f"column = {toml_value(column)}  # CHECK: guessed from its name."
 
     def _choices(self, role: str, name: str) -> Iterator[str]:
         """What validation would otherwise stop to ask about this column."""
@@ -140,7 +149,8 @@ class _Draft:
     def _subgroups(self) -> Iterator[str]:
         bands = dict(self.model.bands) if self.model else {}
         expected = self.model.subgroups if self.model else ()
-        chosen = [name for name in expected if self.inputs.get(name) or find_column(name, self.names)]
+        mapped = self.inputs | self.renamed
+        chosen = [name for name in expected if mapped.get(name) or find_column(name, self.names)]
         lacking = [name for name in expected if name not in chosen]
         for name in self.names if not self.model else self.spare:
             if guesses.named_like(name, guesses.SUBGROUPS) and not guesses.identifies(name):

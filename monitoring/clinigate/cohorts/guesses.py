@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from clinigate.cohorts.arrays import matches
 from clinigate.cohorts.cells import Cells
-from clinigate.cohorts.headers import name_key, words
+from clinigate.cohorts.headers import name_key, resembling, words
 
 DATE_LIKE = r"^(\d{1,4}[-/.]\d\d?[-/.]\d|\d\d?[- ]?[a-z]{3,9}[- ]?\d\d|[a-z]{3,9} \d\d?, \d{4})"
 _NUMBERED = r"( ?(id|nbr|no|num|number|key|identifier))"
@@ -34,6 +34,12 @@ _PERSONAL = (
 
 def named_like(name: str, pattern: str) -> bool:
     return bool(re.fullmatch(pattern, " ".join(words(name))))
+
+
+def standing_for(name: str, header: Sequence[str]) -> str | None:
+    """A column that may be this one. Many systems call sex gender."""
+    synonyms = (heading for heading in header if {"sex", "gender"} <= {name_key(name), *words(heading)})
+    return resembling(name, header) or next(synonyms, None)
 
 
 def identifies(name: str) -> bool:
