@@ -1,6 +1,7 @@
 """Results of every shape make a whole report."""
 
 import re
+import tomllib
 from pathlib import Path
 
 import numpy as np
@@ -66,7 +67,7 @@ def test_a_constant_score_is_one_visible_bar(tmp_path):
 
 def test_one_wild_score_does_not_squash_the_distribution(tmp_path):
     frame = cohort().eval("risk = risk * 20")
-    frame.loc[0, "risk"] = 9999
+    frame.loc[0, "risk"] = 9876
     figure = Report.of(frame, tmp_path, **SCORES, scale="points").page.find("distribution")
     *ticks, title, _ = (text.text for text in figure.iter("text"))
     assert float(ticks[-1]) <= 25
@@ -146,3 +147,17 @@ def test_the_largest_result_is_under_two_megabytes():
     assert words(page.rows("forest")["the last"]["Finding"]) == "Veto"
     assert "Another 1,701 subgroups" in page.text("subgroups")
     assert "has all 600" in page.text("periods")
+
+
+def test_the_plan_in_a_report_can_be_copied_and_run_again(tmp_path):
+    frame = pd.DataFrame({"risk": [0.2, 0.8] * 30, "outcome": [0, 1, 1] * 20, "Ward no": [1, 2] * 30})
+    plan = Plan(
+        score="risk",
+        outcome="outcome",
+        thresholds=[0.123456789012],
+        columns={"Ward no": {"codes": {"1": "A & E"}}},
+        eligibility=[{"column": "Ward no", "drop": ["3"]}],
+    )
+    report = Report.of(frame, tmp_path, plan=plan, subgroups=["Ward no"])
+    copied = "\n".join(words(line) for line in report.page.find("plan").iter("li"))
+    assert Plan.parse(tomllib.loads(copied), "the report").sha256 == report.twin["plan_sha256"]

@@ -1,9 +1,9 @@
 """The tables of a report that describe the whole cohort."""
 
-import json
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from clinigate.contracts.toml_text import toml_key, toml_value
 from clinigate.reports import formats
 from clinigate.reports.tables import Cell, Column, Row, Table, count_cell, measure_cell
 from clinigate.validation.measures import Measure, Performance, Threshold
@@ -254,16 +254,16 @@ def horizons(repeated: Repeated) -> Table:
 
 
 def plan_settings(result: Validation) -> list[tuple[str, str]]:
-    """What the plan's hash covers, one setting a line."""
+    """What the plan's hash covers, as lines of TOML."""
     return list(_settings(result.plan.model_dump(mode="json", exclude_defaults=True), ""))
 
 
 def _settings(table: dict[str, Any], prefix: str) -> Iterator[tuple[str, str]]:
     for key, value in table.items():
         if isinstance(value, dict) and key != "codes":
-            yield from _settings(value, f"{prefix}{key}.")
+            yield from _settings(value, f"{prefix}{toml_key(key)}.")
         elif value not in ([], {}):
-            yield prefix + key, json.dumps(value, ensure_ascii=False)
+            yield prefix + toml_key(key), toml_value(value)
 
 
 def _per_100(measure: Measure) -> Measure:
