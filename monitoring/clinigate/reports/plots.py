@@ -7,7 +7,20 @@ from typing import Literal, NamedTuple
 from clinigate.reports.axes import Axis
 
 Point = tuple[float, float]
-Pen = Literal["main", "other", "reference", "baseline", "threshold", "band", "solid", "hollow", "dot"]
+Pen = Literal[
+    "main",
+    "other",
+    "reference",
+    "baseline",
+    "threshold",
+    "band",
+    "solid",
+    "hollow",
+    "dot",
+    "flag",
+    "pending",
+    "earlier",
+]
 """Each differs from the others in dash, weight or fill as well as in colour."""
 
 WIDTH, HEIGHT = 290, 190
@@ -54,10 +67,10 @@ class Plot:
         self.marks.append(Mark("dot", self._path([point]) + "m-4 0a4 4 0 1 0 8 0a4 4 0 1 0-8 0", label))
 
     def across(self, value: float) -> float:
-        return round(WIDTH * self.x.place(value), 1)
+        return round(self.width * self.x.place(value), 1)
 
     def down(self, value: float) -> float:
-        return round(HEIGHT * (1 - self.y.place(value)), 1)
+        return round(self.height * (1 - self.y.place(value)), 1)
 
     def _path(self, points: Iterable[Point]) -> str:
         return "M" + "L".join(f"{self.across(x):g} {self.down(y):g}" for x, y in points)

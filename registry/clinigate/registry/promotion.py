@@ -168,6 +168,12 @@ def standing(connection: Connection, model: str) -> str:
     return "-".join(map(str, [tested or 0, *serving]))
 
 
+def history(registry: Registry, model: str) -> list[Promotion]:
+    """Oldest first."""
+    with registry.store.connect() as connection:
+        return sorted(_read(connection, promotions.c.model == model), key=lambda decision: decision.id)
+
+
 def rollback_target(registry: Registry, model: str) -> Promotion | None:
     with registry.store.connect() as connection:
         live = _live(connection, model)

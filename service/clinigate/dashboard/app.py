@@ -3,7 +3,7 @@
 from http import HTTPStatus
 from urllib.parse import quote
 
-from litestar import Litestar, Response, asgi, get
+from litestar import Litestar, Response, Router, asgi, get
 from litestar.datastructures import MutableScopeHeaders, State
 from litestar.di import Provide
 from litestar.exceptions import HTTPException
@@ -12,7 +12,8 @@ from litestar.types import ControllerRouterHandler, Message, Receive, Scope, Sen
 from clinigate.api.problems import Problem, as_problem
 from clinigate.api.service import Service
 from clinigate.contracts.errors import BadInput, NotFound, Refused, StoreUnavailable
-from clinigate.dashboard import login, overview, stages, trail, versions
+from clinigate.dashboard import alerts, login, monitoring, overview, performance, stages, trail, versions
+from clinigate.dashboard.localization import routes as localization
 from clinigate.dashboard.pages import POLICY, ROOT, Page, redirect, render, stylesheet, url
 from clinigate.dashboard.visits import PUBLIC, AnyRequest, NotLoggedIn, current_visit, guard
 
@@ -30,15 +31,11 @@ HEADERS = {
 
 def routes(service: Service) -> list[ControllerRouterHandler]:
     """For the server's app factory."""
+    parts = (login, overview, monitoring, performance, alerts, versions, stages, trail, localization)
+    # Through a router, or Litestar registers a path's GET again with its POST, and wraps it twice.
+    router = Router("/", route_handlers=[_style, *(handler for part in parts for handler in part.HANDLERS)])
     dashboard = Litestar(
-        route_handlers=[
-            _style,
-            *login.HANDLERS,
-            *overview.HANDLERS,
-            *versions.HANDLERS,
-            *stages.HANDLERS,
-            *trail.HANDLERS,
-        ],
+        route_handlers=[router],
         guards=[guard],
         dependencies={"visit": Provide(current_visit, sync_to_thread=False)},
         state=State({"store": service.store}),

@@ -1,14 +1,92 @@
-"""All models at a glance."""
+"""All models at a glance, worst first."""
+
+from dataclasses import dataclass, field
 
 from litestar import get
+from sqlalchemy import JSON, select, type_coerce
 
-from clinigate.dashboard.pages import Page
+from clinigate.dashboard.conditions import CHECKS, OUT_OF_SERVICE, WORDS, Condition, condition, state_cell
+from clinigate.dashboard.downloads import exact, measured
+from clinigate.dashboard.pages import Page, url
 from clinigate.dashboard.visits import Visit
+from clinigate.monitoring.result import Check, Performance
+from clinigate.monitoring.watch.alerts import Alert, read_alerts
+from clinigate.monitoring.watch.results import Standing, read_standings
+from clinigate.registry import Version
+from clinigate.reports.tables import Cell, Column, Row, Table
+from clinigate.store import tables
+
+
+@dataclass(frozen=True)
+class Glance:
+    version: Version
+    link: str
+    condition: Condition
+    standing: Standing | None = None
+    alerts: list[Alert] = field(default_factory=list)
+    checks: dict[str, Check] = field(default_factory=dict)
+    """This and `recent` are empty unless the checks are current."""
+    recent: Performance | None = None
 
 
 @get("/", sync_to_thread=True)
 def overview(visit: Visit) -> Page:
-    return visit.page("overview.html", versions=visit.registry.versions())
+    store = visit.registry.store
+    versions = {(version.model, version.version): version for version in visit.registry.versions()}
+    alerts = read_alerts(store)
+    glances = [
+        _glance(visit, versions[key], standing, [a for a in alerts if (a.model, a.version) == key])
+        for standing in read_standings(store)
+        if standing.status != "retired" and (key := (standing.model, standing.version)) in versions
+    ]
+    serving = {glance.version.model for glance in glances}
+    newest = {version.model: version for version in versions.values() if version.model not in serving}
+    glances += [
+        Glance(found, url(f"/models/{name}/versions"), OUT_OF_SERVICE) for name, found in newest.items()
+    ]
+    glances.sort(key=lambda at: (at.condition.rank, at.version.stage != "live", -len(at.alerts)))
+    return visit.page(
+        "overview.html", glances=glances, table=_table(visit, glances), words=WORDS, checks=CHECKS
+    )
+
+
+def _glance(visit: Visit, version: Version, standing: Standing, alerts: list[Alert]) -> Glance:
+    link = url(f"/models/{version.model}", version=None if version.stage == "live" else version.version)
+    if standing.status != "current":
+        return Glance(version, link, condition(standing, alerts, True), standing, alerts)
+    # The database picks these out far faster than a whole result could be parsed.
+    stored, result = tables.checks.c, type_coerce(tables.checks.c.result, JSON)
+    query = select(result["checks"], result["recent"], result["reference", "n"].as_integer())
+    with visit.registry.store.connect() as connection:
+        where = stored.model == version.model, stored.version == version.version
+        checks, recent, reference = connection.execute(query.where(*where)).one()
+    return Glance(
+        version,
+        link,
+        condition(standing, alerts, reference is not None),
+        standing,
+        alerts,
+        {name: Check.model_validate(check) for name, check in checks.items()},
+        recent and Performance.model_validate(recent),
+    )
+
+
+def _table(visit: Visit, glances: list[Glance]) -> Table:
+    rows = []
+    for at in glances:
+        checked = at.standing.checked_at if at.standing else None
+        cells = [
+            Cell(str(at.version)),
+            Cell(at.version.stage),
+            Cell(at.condition.words),
+            Cell(at.standing.summary if at.standing else ""),
+            exact(Cell(""), len(at.alerts)),
+            Cell(visit.local(checked).isoformat() if checked else ""),
+            *(state_cell(at.checks[name].state if name in at.checks else "not checked") for name in CHECKS),
+        ]
+        rows.append(Row(cells + ([measured(at.recent.auc), measured(at.recent.oe)] if at.recent else [])))
+    headings = ("Version", "Stage", "Status", "Summary", "Alerts", "Checked", *CHECKS.values(), "AUC", "O:E")
+    return Table("models", "all models", list(map(Column, headings)), rows)
 
 
 HANDLERS = [overview]

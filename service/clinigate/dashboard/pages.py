@@ -42,7 +42,10 @@ def document(html: str) -> Page:
 
 @cache
 def stylesheet() -> str:
-    return "\n".join(_environment().get_template(name).render() for name in ("style.css", "dashboard.css"))
+    return "\n".join(
+        _environment().get_template(name).render()
+        for name in ("style.css", "dashboard.css", "monitoring.css")
+    )
 
 
 def _with_code(text: str) -> Markup:
@@ -59,9 +62,6 @@ def _environment() -> Environment:
     loader = ChoiceLoader([PackageLoader("clinigate.dashboard"), PackageLoader("clinigate.reports")])
     environment = shared_environment().overlay(loader=loader)
     environment.filters = environment.filters | {"with_code": _with_code}
-    environment.globals = {
-        **environment.globals,
-        "url": url,
-        "paired": lambda names: [(name, name) for name in names],
-    }
+    environment.filters |= {"paired": lambda names: [(name, name) for name in names]}
+    environment.globals = {**environment.globals, "url": url}
     return environment

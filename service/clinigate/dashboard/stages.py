@@ -4,44 +4,46 @@ from typing import Literal, cast
 
 from litestar import get, post
 
-from clinigate.contracts.errors import BadInput, Refused
+from clinigate.contracts.errors import BadInput, NotFound, Refused
 from clinigate.dashboard.pages import Page, redirect, url
-from clinigate.dashboard.versions import VERSION, find_version, validation_table, versions_of
+from clinigate.dashboard.versions import DONE, VERSION, find_version, validation_table, versions_of
 from clinigate.dashboard.visits import ADMINS, Visit
 from clinigate.registry import Version, promotion
 
-CHANGES = [f"{VERSION}/{change}" for change in ("promote", "rollback", "retire")]
+CHANGE = f"{VERSION}/{{change:str}}"
 
 
-@get(CHANGES, opt=ADMINS, sync_to_thread=True)
-def ask(visit: Visit, model: str, number: int) -> Page:
-    return _form(visit, find_version(visit, model, number))
+@get(CHANGE, opt=ADMINS, sync_to_thread=True)
+def ask(visit: Visit, model: str, number: int, change: str) -> Page:
+    return _form(visit, _find(visit, model, number, change), change)
 
 
-@post(CHANGES, opt=ADMINS, sync_to_thread=True)
-def decide(visit: Visit, model: str, number: int) -> Page:
-    version = find_version(visit, model, number)
+@post(CHANGE, opt=ADMINS, sync_to_thread=True)
+def decide(visit: Visit, model: str, number: int, change: str) -> Page:
+    version = _find(visit, model, number, change)
     try:
-        _enact(visit, version)
+        _enact(visit, version, change)
     except promotion.NeedsOverride as refusal:
-        return _form(visit, version, 409, refusal.refusal, may_override=True)
+        return _form(visit, version, change, 409, refusal.refusal, may_override=True)
     except Refused as refusal:
-        return _form(visit, version, 409, str(refusal))
+        return _form(visit, version, change, 409, str(refusal))
     except BadInput as fault:
-        return _form(visit, version, 400, str(fault), may_override="override" in visit.form)
-    return redirect(url(f"/models/{model}/versions", done=_change(visit)))
+        return _form(visit, version, change, 400, str(fault), may_override="override" in visit.form)
+    return redirect(url(f"/models/{model}/versions", done=change))
 
 
-def _change(visit: Visit) -> str:
-    return str(visit.request.scope["path"]).rstrip("/").rpartition("/")[2]
+def _find(visit: Visit, model: str, number: int, change: str) -> Version:
+    if change not in DONE:
+        raise NotFound("There is no page at this address.")
+    return find_version(visit, model, number)
 
 
-def _enact(visit: Visit, version: Version) -> None:
+def _enact(visit: Visit, version: Version, change: str) -> None:
     reason, seen = visit.field("reason"), visit.field("seen")
     override = visit.field("override") if visit.field("responsible") else None
-    if _change(visit) == "retire":
+    if change == "retire":
         promotion.retire(visit.registry, version, reason, seen)
-    elif _change(visit) == "rollback":
+    elif change == "rollback":
         if version.stage != "live":
             raise Refused(f"{version} is not live, so it cannot be rolled back.")
         promotion.rollback(visit.registry, version.model, reason, override, seen)
@@ -53,7 +55,12 @@ def _enact(visit: Visit, version: Version) -> None:
 
 
 def _form(
-    visit: Visit, version: Version, status: int = 200, refusal: str = "", may_override: bool = False
+    visit: Visit,
+    version: Version,
+    change: str,
+    status: int = 200,
+    refusal: str = "",
+    may_override: bool = False,
 ) -> Page:
     # Read before all that the page shows, so that a change made meanwhile is never taken as seen.
     with visit.registry.store.connect() as connection:
@@ -65,7 +72,7 @@ def _form(
         status,
         model=version.model,
         version=version,
-        change=_change(visit),
+        change=change,
         live=next((found for found in versions_of(visit, version.model) if found.stage == "live"), None),
         earlier=earlier,
         tests=validation_table(visit, [version], set(), newest=1),

@@ -1,0 +1,200 @@
+"""How a model has done on matured outcomes: overall, in subgroups, and beside the live version."""
+
+from dataclasses import replace
+
+from litestar import get
+
+from clinigate.contracts.errors import NotFound
+from clinigate.dashboard import charts
+from clinigate.dashboard.conditions import state_cell
+from clinigate.dashboard.downloads import Datum, counted, exact, measured, share
+from clinigate.dashboard.pages import Page
+from clinigate.dashboard.scopes import Scope, periods
+from clinigate.dashboard.visits import Visit
+from clinigate.monitoring.result import Group, Performance, Window
+from clinigate.reports import formats
+from clinigate.reports.axes import Axis
+from clinigate.reports.groups import EVERYONE
+from clinigate.reports.plots import Strip
+from clinigate.reports.tables import Cell, Column, Row, Table
+from clinigate.validation.measures import Measure
+
+AUC = Axis(0.5, 1, (0.5, 0.75, 1))
+RATIO = Axis(1 / 2.5, 2.5, (0.4, 1, 2.5), log=True)
+# What validation asks of a subgroup by default. It is drawn as a guide, and raises no alert.
+USUAL_AUC, USUAL_RATIO = (0.6, 1.0), (0.8, 1.25)
+MEASURES = [
+    Column("Patients"),
+    Column("Events"),
+    Column("AUC", axis=AUC),
+    Column("Model-based concordance"),
+    Column("O:E", axis=RATIO),
+]
+STATE = Column("State", prose=True)
+
+
+@get("/models/{model:str}/performance", sync_to_thread=True)
+def performance(visit: Visit, model: str) -> Page:
+    scope = Scope.of(visit, model)
+    rows = [
+        Row([_period(at), *_measures(at), measured(at.slope), state_cell(at.state)])
+        for at in reversed(periods(scope.windows))
+    ]
+    columns = [Column("Period", prose=True), *MEASURES, Column("Slope"), STATE]
+    drawn = (charts.calibration, charts.discrimination, charts.slope) if rows else ()
+    return scope.page(
+        "performance.html",
+        figures=[draw(scope) for draw in drawn],
+        judged=Table("performance", "On matured outcomes", columns, rows),
+        traffic=_traffic(scope),
+    )
+
+
+@get("/models/{model:str}/subgroups", sync_to_thread=True)
+def subgroups(visit: Visit, model: str) -> Page:
+    scope = Scope.of(visit, model)
+    judged = periods(scope.windows)
+    recent = scope.result.recent if scope.result else None
+    if recent and (not judged or judged[-1].end < recent.end):
+        recent = judged[-1] if judged else None
+    levels = {
+        f"{column}: {level}": (column, level)
+        for at in [*([recent] if recent else []), *periods(scope.result.windows if scope.result else [])]
+        for column, found in at.subgroups.items()
+        for level in found
+    }
+    context = {"levels": sorted(levels), "forest": recent and levels and _forest(scope, recent)}
+    if not (chosen := visit.query("subgroup")):
+        return scope.page("subgroups.html", **context, chosen="")
+    if chosen not in levels:
+        raise NotFound(f"{scope.version} has no result for that subgroup.")
+    column, level = levels[chosen]
+
+    def group(at: Performance) -> Group | None:
+        return at.subgroups.get(column, {}).get(level)
+
+    rows = [
+        Row([_period(at), *_measures(found), state_cell(found.state)])
+        for at in reversed(judged)
+        if (found := group(at))
+    ]
+    drawn = (charts.calibration, charts.discrimination) if rows else ()
+    return scope.page(
+        "subgroups.html",
+        **context,
+        chosen=chosen,
+        figures=[draw(scope, group) for draw in drawn],
+        history=Table("subgroup", "By period", [Column("Period", prose=True), *MEASURES, STATE], rows),
+    )
+
+
+@get("/models/{model:str}/shadow", sync_to_thread=True)
+def shadow(visit: Visit, model: str) -> Page:
+    scope = Scope.of(visit, model, "shadow")
+    agreed, judged = [], []
+    for window in reversed(scope.windows):
+        if both := window.against_live:
+            rates = (share(rate, "") for rate in (both.alert_rate, both.live_alert_rate, both.same_flag))
+            scores = (
+                exact(Cell("" if mean is None else formats.number(mean, ".3g")), mean)
+                for mean in (both.mean_score, both.live_mean_score)
+            )
+            agreed.append(Row([_window(scope, window), counted(both.n), *scores, *rates]))
+    for at in reversed(periods(scope.windows)):
+        if pair := at.against_live:
+            aucs = [measured(pair.auc), measured(pair.live_auc), measured(pair.auc_difference, "+.3f")]
+            judged.append(Row([_period(at), *aucs, measured(pair.oe), measured(pair.live_oe)]))
+    alike = ("Patients", "Shadow's mean score", "Live mean score", "Shadow flags", "Live flags", "Same flag")
+    right = ("Shadow's AUC", "Live AUC", "Difference", "Shadow's O:E", "Live O:E")
+    return scope.page(
+        "shadow.html",
+        figures=charts.against_live(scope) if agreed else [],
+        judged=Table(
+            "shadow-outcomes",
+            "On matured outcomes",
+            [Column("Period", prose=True), *map(Column, right)],
+            judged,
+        ),
+        agreed=Table(
+            "shadow-agreement",
+            "On the same requests",
+            [Column("Window", prose=True), *map(Column, alike)],
+            agreed,
+        ),
+    )
+
+
+def _traffic(scope: Scope) -> Table:
+    rows = []
+    for at in reversed(scope.windows):
+        usual, outcomes = at.volume.usual, at.outcomes
+        waiting = outcomes.state == "not yet matured" and outcomes.matures_on
+        state = state_cell(outcomes.state)
+        cells = [
+            _window(scope, at),
+            counted(at.volume.n),
+            exact(Cell("" if usual is None else f"{usual:,.0f}"), usual),
+            counted(at.volume.refused),
+            measured(at.alert_rate.rate, ".1%"),
+            *(
+                share(known, "")
+                for known in (
+                    outcomes.completeness,
+                    outcomes.completeness_flagged,
+                    outcomes.completeness_unflagged,
+                )
+            ),
+            replace(state, detail=f"until {formats.day(waiting)}") if waiting else state,
+        ]
+        rows.append(Row(cells))
+    headings = (
+        "Predictions",
+        "Usual",
+        "Refused",
+        "Alert rate",
+        "With an outcome",
+        "Among flagged",
+        "Among others",
+    )
+    columns = [Column("Window", prose=True), *map(Column, headings), Column("Outcome checks", prose=True)]
+    return Table("windows", "Volume, alert rate and outcomes received", columns, rows)
+
+
+def _forest(scope: Scope, recent: Performance) -> Table:
+    rows = [Row([Cell(EVERYONE), *_measures(recent), state_cell(recent.state)], strong=True)]
+    for column, levels in recent.subgroups.items():
+        for level, group in levels.items():
+            name = Cell(level, link=scope.link("/subgroups", subgroup=f"{column}: {level}"))
+            rows.append(Row([name, *_measures(group), state_cell(group.state)], column))
+    title = f"Patients seen from {formats.days(recent.start, recent.end)}"
+    return Table("subgroups", title, [Column("Subgroup", prose=True), *MEASURES, STATE], rows)
+
+
+def _measures(group: Group) -> list[Cell]:
+    return [
+        counted(group.n),
+        counted(group.events),
+        _drawn(group.auc, AUC, USUAL_AUC),
+        measured(group.model_based_concordance),
+        _drawn(group.oe, RATIO, USUAL_RATIO, ideal=1),
+    ]
+
+
+def _drawn(measure: Measure, axis: Axis, limits: tuple[float, float], ideal: float | None = None) -> Datum:
+    cell = measured(measure)
+    if measure.estimate is None or measure.hidden:
+        return cell
+    return replace(cell, strip=Strip.of(axis, measure.estimate, measure.ci, limits, ideal))
+
+
+def _window(scope: Scope, window: Window) -> Datum:
+    return exact(
+        Cell(scope.label(window.start), "so far" * (not window.finished)), window.start, end=window.end
+    )
+
+
+def _period(at: Performance) -> Datum:
+    return exact(Cell(formats.days(at.start, at.end)), at.start, end=at.end)
+
+
+HANDLERS = [performance, subgroups, shadow]

@@ -1,0 +1,159 @@
+"""Which version and dates a model's page is about, as its address says."""
+
+from dataclasses import dataclass, replace
+from datetime import date, timedelta
+from functools import cached_property
+
+from clinigate.contracts.errors import BadInput
+from clinigate.contracts.manifest import Manifest
+from clinigate.dashboard.conditions import Condition, condition
+from clinigate.dashboard.pages import Page, url
+from clinigate.dashboard.versions import find_version, versions_of
+from clinigate.dashboard.visits import Visit
+from clinigate.monitoring.result import Monitoring, Performance, Window
+from clinigate.monitoring.watch.alerts import Alert, read_alerts
+from clinigate.monitoring.watch.results import Standing, read_result, read_standings
+from clinigate.registry import Version
+from clinigate.registry.promotion import history
+from clinigate.reports import formats
+
+USUAL_DAYS = {"day": 55, "week": 53 * 7, "month": 730}
+MOST_EARLIER_VERSIONS = 3
+YEARS = range(1900, 3000)
+
+
+@dataclass(frozen=True)
+class Scope:
+    visit: Visit
+    version: Version
+    versions: list[Version]
+    standings: dict[int, Standing]
+    since: date | None
+    until: date | None
+
+    @classmethod
+    def of(cls, visit: Visit, model: str, stage: str = "live") -> "Scope":
+        """With no version in the address, the newest at `stage`, or else the one most worth a look."""
+        versions = versions_of(visit, model)[::-1]
+        standings = {found.version: found for found in read_standings(visit.registry.store, model)}
+        version = max(
+            versions,
+            key=lambda at: (
+                at.stage == stage,
+                at.stage == "live",
+                at.stage == "shadow",
+                at.version in standings,
+            ),
+        )
+        if number := visit.query("version"):
+            version = find_version(visit, model, number)
+        since, until = (day_in(visit, name) for name in ("from", "to"))
+        if since and until and since > until:
+            raise BadInput("The From date is after the To date. Go back, and swap them.")
+        return cls(visit, version, versions, standings, since, until)
+
+    def since_day(self, day: date) -> "Scope":
+        wider = replace(self, since=day)
+        vars(wider)["result"] = self.result
+        return wider
+
+    def page(self, template: str, /, **context: object) -> Page:
+        return self.visit.page(template, scope=self, model=self.version.model, **context)
+
+    @property
+    def kept(self) -> dict[str, str]:
+        """The filters that carry over from one of a model's pages to the next."""
+        return {name: self.visit.query(name) for name in ("version", "from", "to")}
+
+    def link(self, path: str, /, **query: object) -> str:
+        return url(f"/models/{self.version.model}{path}", **{**self.kept, **query})
+
+    @property
+    def standing(self) -> Standing | None:
+        return self.standings.get(self.version.version)
+
+    @cached_property
+    def manifest(self) -> Manifest:
+        return self.visit.registry.manifest(self.version)
+
+    @cached_property
+    def alerts(self) -> list[Alert]:
+        """Those not resolved."""
+        return read_alerts(self.visit.registry.store, self.version.model, self.version.version)
+
+    @property
+    def condition(self) -> Condition:
+        return condition(self.standing, self.alerts, bool(self.result and self.result.reference))
+
+    @cached_property
+    def result(self) -> Monitoring | None:
+        return read_result(self.visit.registry.store, self.version.model, self.version.version)
+
+    @property
+    def unit(self) -> str:
+        return self.result.window if self.result else "week"
+
+    @cached_property
+    def dates(self) -> tuple[date, date]:
+        """Those asked for. An open end is the newest window's, and an open start is a year before the end."""
+        newest = self.result.windows[-1].end if self.result and self.result.windows else date.max
+        last = min(self.until or newest, newest)
+        return self.since or last - timedelta(USUAL_DAYS[self.unit] - 1), last
+
+    @cached_property
+    def windows(self) -> list[Window]:
+        return _between(self.result, *self.dates)
+
+    @cached_property
+    def earlier(self) -> list[list[Window]]:
+        """The windows of the versions that were live before this one was watched, newest version first."""
+        found: list[list[Window]] = []
+        if not (self.result and self.result.windows):
+            return found
+        before = self.result.windows[0].start
+        were_live = (
+            at.version
+            for at in reversed(history(self.visit.registry, self.version.model))
+            if at.stage == "live"
+        )
+        others = [number for number in dict.fromkeys(were_live) if number != self.version.version]
+        for number in others[:MOST_EARLIER_VERSIONS]:
+            if before <= self.dates[0]:
+                break
+            result = read_result(self.visit.registry.store, self.version.model, number)
+            if windows := [window for window in _between(result, *self.dates) if window.end < before]:
+                found.append(windows)
+                before = windows[0].start
+        return found
+
+    @cached_property
+    def changes(self) -> dict[date, int]:
+        """The version that went live on each day that one did."""
+        promotions = history(self.visit.registry, self.version.model)
+        return {self.visit.local(at.at).date(): at.version for at in promotions if at.stage == "live"}
+
+    def label(self, start: date) -> str:
+        """A window's name."""
+        return {"month": f"{start:%B %Y}", "week": f"Week of {formats.day(start)}"}.get(
+            self.unit, formats.day(start)
+        )
+
+
+def periods(windows: list[Window]) -> list[Performance]:
+    """Once each, though windows that were pooled share one."""
+    return list({at.performance.start: at.performance for at in windows if at.performance}.values())
+
+
+def day_in(visit: Visit, name: str) -> date | None:
+    if not (text := visit.query(name)):
+        return None
+    try:
+        if (day := date.fromisoformat(text)).year in YEARS:
+            return day
+    except ValueError:
+        pass
+    raise BadInput(f"`{name}` must be a date such as 2025-01-31.")
+
+
+def _between(result: Monitoring | None, first: date, last: date) -> list[Window]:
+    return [at for at in result.windows if at.end >= first and at.start <= last] if result else []
