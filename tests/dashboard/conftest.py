@@ -1,7 +1,7 @@
 import pytest
 
 from tests.browsers import Person
-from tests.handmade import go_live
+from tests.dashboard.results import fill_site
 from tests.servers import serving
 
 
@@ -9,7 +9,7 @@ from tests.servers import serving
 def server(tmp_path_factory):
     """Shared. A test that changes something uses a model of its own."""
     home = tmp_path_factory.mktemp("dashboard") / "home"
-    go_live(home)
+    fill_site(home)
     with serving(home) as running:
         yield running
 

@@ -86,7 +86,6 @@ class Timeline(Plot):
 def fitted(
     spans: Sequence[Span],
     *always: float | None,
-    title: str,
     percent: bool = False,
     within: Point | None = None,
 ) -> Axis:
@@ -95,7 +94,7 @@ def fitted(
     ends = [end for span in spans for end in span.interval or ()]
     if within:
         ends = [min(max(end, within[0]), within[1]) for end in ends]
-    axis = Axis.covering(*values, *ends, title=title, percent=percent, steps=5)
+    axis = Axis.covering(*values, *ends, percent=percent, steps=5)
     # Headroom for the flags.
     return replace(axis, high=axis.high + (axis.high - axis.low) * 0.07)
 

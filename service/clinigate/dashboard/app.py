@@ -12,7 +12,17 @@ from litestar.types import ControllerRouterHandler, Message, Receive, Scope, Sen
 from clinigate.api.problems import Problem, as_problem
 from clinigate.api.service import Service
 from clinigate.contracts.errors import BadInput, NotFound, Refused, StoreUnavailable
-from clinigate.dashboard import alerts, login, monitoring, overview, performance, stages, trail, versions
+from clinigate.dashboard import (
+    alerts,
+    drift,
+    login,
+    monitoring,
+    overview,
+    performance,
+    stages,
+    trail,
+    versions,
+)
 from clinigate.dashboard.localization import routes as localization
 from clinigate.dashboard.pages import POLICY, ROOT, Page, redirect, render, stylesheet, url
 from clinigate.dashboard.visits import PUBLIC, AnyRequest, NotLoggedIn, current_visit, guard
@@ -31,7 +41,7 @@ HEADERS = {
 
 def routes(service: Service) -> list[ControllerRouterHandler]:
     """For the server's app factory."""
-    parts = (login, overview, monitoring, performance, alerts, versions, stages, trail, localization)
+    parts = (login, overview, monitoring, drift, performance, alerts, versions, stages, trail, localization)
     # Through a router, or Litestar registers a path's GET again with its POST, and wraps it twice.
     router = Router("/", route_handlers=[_style, *(handler for part in parts for handler in part.HANDLERS)])
     dashboard = Litestar(

@@ -58,7 +58,9 @@ class Heatmap:
     legend = LEGEND
 
 
-def watched_in(reference: Baseline) -> list[Watched]:
+def watched_in(reference: Baseline | None) -> list[Watched]:
+    if reference is None:
+        return []
     return [Watched("", reference.score), *(Watched(*named) for named in reference.inputs.items())]
 
 

@@ -30,6 +30,14 @@ MEASURES = [
     Column("Model-based concordance"),
     Column("O:E", axis=RATIO),
 ]
+CHARTS = (
+    charts.calibration,
+    charts.discrimination,
+    charts.slope,
+    charts.evidence,
+    charts.curve,
+    charts.completeness,
+)
 STATE = Column("State", prose=True)
 
 
@@ -41,10 +49,9 @@ def performance(visit: Visit, model: str) -> Page:
         for at in reversed(periods(scope.windows))
     ]
     columns = [Column("Period", prose=True), *MEASURES, Column("Slope"), STATE]
-    drawn = (charts.calibration, charts.discrimination, charts.slope) if rows else ()
     return scope.page(
         "performance.html",
-        figures=[draw(scope) for draw in drawn],
+        figures=[draw(scope) for draw in CHARTS] if rows else [],
         judged=Table("performance", "On matured outcomes", columns, rows),
         traffic=_traffic(scope),
     )
@@ -54,9 +61,7 @@ def performance(visit: Visit, model: str) -> Page:
 def subgroups(visit: Visit, model: str) -> Page:
     scope = Scope.of(visit, model)
     judged = periods(scope.windows)
-    recent = scope.result.recent if scope.result else None
-    if recent and (not judged or judged[-1].end < recent.end):
-        recent = judged[-1] if judged else None
+    recent = scope.recent
     levels = {
         f"{column}: {level}": (column, level)
         for at in [*([recent] if recent else []), *periods(scope.result.windows if scope.result else [])]
@@ -68,22 +73,18 @@ def subgroups(visit: Visit, model: str) -> Page:
         return scope.page("subgroups.html", **context, chosen="")
     if chosen not in levels:
         raise NotFound(f"{scope.version} has no result for that subgroup.")
-    column, level = levels[chosen]
-
-    def group(at: Performance) -> Group | None:
-        return at.subgroups.get(column, {}).get(level)
-
+    level = levels[chosen]
     rows = [
         Row([_period(at), *_measures(found), state_cell(found.state)])
         for at in reversed(judged)
-        if (found := group(at))
+        if (found := charts.group_in(at, level))
     ]
     drawn = (charts.calibration, charts.discrimination) if rows else ()
     return scope.page(
         "subgroups.html",
         **context,
         chosen=chosen,
-        figures=[draw(scope, group) for draw in drawn],
+        figures=[draw(scope, level) for draw in drawn],
         history=Table("subgroup", "By period", [Column("Period", prose=True), *MEASURES, STATE], rows),
     )
 

@@ -10,11 +10,11 @@ from clinigate.dashboard.conditions import Condition, condition
 from clinigate.dashboard.pages import Page, url
 from clinigate.dashboard.versions import find_version, versions_of
 from clinigate.dashboard.visits import Visit
-from clinigate.monitoring.result import Monitoring, Performance, Window
+from clinigate.monitoring.result import Baseline, Monitoring, Performance, Window
 from clinigate.monitoring.watch.alerts import Alert, read_alerts
 from clinigate.monitoring.watch.results import Standing, read_result, read_standings
 from clinigate.registry import Version
-from clinigate.registry.promotion import history
+from clinigate.registry.promotion import Promotion, history
 from clinigate.reports import formats
 
 USUAL_DAYS = {"day": 55, "week": 53 * 7, "month": 730}
@@ -83,11 +83,15 @@ class Scope:
 
     @property
     def condition(self) -> Condition:
-        return condition(self.standing, self.alerts, bool(self.result and self.result.reference))
+        return condition(self.standing, self.alerts, self.reference is not None)
 
     @cached_property
     def result(self) -> Monitoring | None:
         return read_result(self.visit.registry.store, self.version.model, self.version.version)
+
+    @property
+    def reference(self) -> Baseline | None:
+        return self.result.reference if self.result else None
 
     @property
     def unit(self) -> str:
@@ -105,32 +109,37 @@ class Scope:
         return _between(self.result, *self.dates)
 
     @cached_property
-    def earlier(self) -> list[list[Window]]:
-        """The windows of the versions that were live before this one was watched, newest version first."""
-        found: list[list[Window]] = []
-        if not (self.result and self.result.windows):
-            return found
-        before = self.result.windows[0].start
-        were_live = (
-            at.version
-            for at in reversed(history(self.visit.registry, self.version.model))
-            if at.stage == "live"
-        )
-        others = [number for number in dict.fromkeys(were_live) if number != self.version.version]
-        for number in others[:MOST_EARLIER_VERSIONS]:
-            if before <= self.dates[0]:
-                break
-            result = read_result(self.visit.registry.store, self.version.model, number)
-            if windows := [window for window in _between(result, *self.dates) if window.end < before]:
-                found.append(windows)
-                before = windows[0].start
+    def earlier(self) -> list[Window]:
+        """The windows, within the dates, of the versions that were live before this one."""
+        if not self.windows or self.version.stage == "shadow":
+            return []
+        found: list[Window] = []
+        numbers = dict.fromkeys(promotion.version for promotion in reversed(self._went_live))
+        for number in [other for other in numbers if other != self.version.version][:MOST_EARLIER_VERSIONS]:
+            before = (found or self.windows)[0].start
+            if before > self.dates[0]:
+                result = read_result(self.visit.registry.store, self.version.model, number)
+                found[:0] = [window for window in _between(result, *self.dates) if window.end < before]
         return found
+
+    @property
+    def lineage(self) -> list[Window]:
+        return [*self.earlier, *self.windows]
+
+    @property
+    def recent(self) -> Performance | None:
+        """The latest quarter or, if the dates end before that does, their last period."""
+        judged, recent = periods(self.windows), self.result.recent if self.result else None
+        return None if not judged else recent if recent and recent.end <= judged[-1].end else judged[-1]
 
     @cached_property
     def changes(self) -> dict[date, int]:
         """The version that went live on each day that one did."""
-        promotions = history(self.visit.registry, self.version.model)
-        return {self.visit.local(at.at).date(): at.version for at in promotions if at.stage == "live"}
+        return {self.visit.local(promotion.at).date(): promotion.version for promotion in self._went_live}
+
+    @cached_property
+    def _went_live(self) -> list[Promotion]:
+        return [found for found in history(self.visit.registry, self.version.model) if found.stage == "live"]
 
     def label(self, start: date) -> str:
         """A window's name."""

@@ -94,7 +94,7 @@ def _versions(visit: Visit, found: list[Version], serving: dict[int, Promotion])
             _verdict(tests[-1].verdict, tests[-1].caveats) if tests else Cell("not validated", absent=True),
             exact(Cell("" if threshold is None else formats.number(threshold)), threshold),
             Cell((promotion and promotion.override) or ""),
-            exact(Cell("Model card", link=version_url(version, "card")), version.sha256),
+            exact(Cell("Model card", link=version_url(version, "card")), "", sha256=version.sha256),
         ]
         rows.append(Row(cells, strong=version.stage == "live"))
     headings = (
@@ -104,7 +104,7 @@ def _versions(visit: Visit, found: list[Version], serving: dict[int, Promotion])
         "Latest validation",
         "Threshold served",
         "Override",
-        "Identity",
+        "Card",
     )
     return Table("versions", "Versions", [Column(heading, prose=True) for heading in headings], rows)
 
