@@ -21,7 +21,7 @@ from clinigate.reports.timelines import Span, fitted
 def drift(visit: Visit, model: str) -> Page:
     scope = Scope.of(visit, model)
     # An alert names the score by its name in the reference, and an input of that name comes first.
-    name, columns = visit.query("input"), reversed(watched_in(scope.reference))
+    name, columns = visit.query("input"), reversed(watched_in(scope))
     column = next((found for found in columns if name in (found.name, found.reference.name)), None)
     if column is None:
         raise NotFound(f"{scope.version} has no reference for an input of that name.")

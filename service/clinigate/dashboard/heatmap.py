@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 from clinigate.dashboard.conditions import WORDS
 from clinigate.dashboard.scopes import Scope
-from clinigate.monitoring.result import Baseline, Column, ColumnWindow, Window
+from clinigate.dashboard.stored import StoredResult
+from clinigate.monitoring.result import Column, ColumnWindow, Window
 
 MOST_WINDOWS, USUAL_ROWS = 60, 24
 VISIBLE, LARGE = 0.05, 0.10
@@ -27,13 +28,14 @@ class Watched:
 
     name: str
     reference: Column
+    stored: StoredResult
 
     @property
     def title(self) -> str:
         return self.name or "Score"
 
     def at(self, window: Window) -> ColumnWindow:
-        return window.inputs.get(self.name, _ABSENT) if self.name else window.score
+        return self.stored.input_in(window.start, self.name) if self.name else window.score
 
 
 class Tile(NamedTuple):
@@ -58,10 +60,11 @@ class Heatmap:
     legend = LEGEND
 
 
-def watched_in(reference: Baseline | None) -> list[Watched]:
-    if reference is None:
+def watched_in(scope: Scope) -> list[Watched]:
+    if not (scope.stored and scope.reference):
         return []
-    return [Watched("", reference.score), *(Watched(*named) for named in reference.inputs.items())]
+    columns = [("", scope.reference.score), *scope.reference.inputs.items()]
+    return [Watched(name, column, scope.stored) for name, column in columns]
 
 
 def heatmap(scope: Scope, columns: list[Watched], windows: list[Window], most_rows: int) -> Heatmap:
@@ -123,6 +126,3 @@ def _headings(windows: list[Window], unit: str) -> list[str]:
             f"{day:%b %Y}" if begins and (day.month == 1 or not any(headings)) else f"{day:%b}" * begins
         )
     return headings
-
-
-_ABSENT = ColumnWindow(state="not checked")

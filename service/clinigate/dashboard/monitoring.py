@@ -13,7 +13,7 @@ from clinigate.dashboard.visits import Visit
 @get("/models/{model:str}", sync_to_thread=True)
 def front(visit: Visit, model: str) -> Page:
     scope = Scope.of(visit, model)
-    columns = watched_in(scope.reference)
+    columns = watched_in(scope)
     if visit.query("download") == "drift":
         return _drift_file(scope, columns)
     drawn = (

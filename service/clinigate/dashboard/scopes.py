@@ -2,18 +2,19 @@
 
 from dataclasses import dataclass, replace
 from datetime import date, timedelta
-from functools import cached_property
+from functools import cache, cached_property
+from pathlib import Path
 
-from clinigate.contracts.errors import BadInput
-from clinigate.contracts.manifest import Manifest
+from clinigate.contracts.errors import BadInput, Damaged
 from clinigate.dashboard.conditions import Condition, condition
 from clinigate.dashboard.pages import Page, url
+from clinigate.dashboard.stored import StoredResult
 from clinigate.dashboard.versions import find_version, versions_of
 from clinigate.dashboard.visits import Visit
 from clinigate.monitoring.result import Baseline, Monitoring, Performance, Window
 from clinigate.monitoring.watch.alerts import Alert, read_alerts
-from clinigate.monitoring.watch.results import Standing, read_result, read_standings
-from clinigate.registry import Version
+from clinigate.monitoring.watch.results import Standing, read_standings
+from clinigate.registry import Version, bundles
 from clinigate.registry.promotion import Promotion, history
 from clinigate.reports import formats
 
@@ -54,7 +55,7 @@ class Scope:
 
     def since_day(self, day: date) -> "Scope":
         wider = replace(self, since=day)
-        vars(wider)["result"] = self.result
+        vars(wider)["stored"] = self.stored  # so that it is not read again
         return wider
 
     def page(self, template: str, /, **context: object) -> Page:
@@ -72,9 +73,12 @@ class Scope:
     def standing(self) -> Standing | None:
         return self.standings.get(self.version.version)
 
-    @cached_property
-    def manifest(self) -> Manifest:
-        return self.visit.registry.manifest(self.version)
+    @property
+    def simulated(self) -> bool:
+        try:
+            return _simulated(self.visit.registry.folder(self.version), self.version.sha256)
+        except Damaged:  # its stored results are all the more worth reading
+            return False
 
     @cached_property
     def alerts(self) -> list[Alert]:
@@ -86,8 +90,12 @@ class Scope:
         return condition(self.standing, self.alerts, self.reference is not None)
 
     @cached_property
+    def stored(self) -> StoredResult | None:
+        return StoredResult.read(self.visit.registry.store, self.version.model, self.version.version)
+
+    @property
     def result(self) -> Monitoring | None:
-        return read_result(self.visit.registry.store, self.version.model, self.version.version)
+        return self.stored.result if self.stored else None
 
     @property
     def reference(self) -> Baseline | None:
@@ -106,7 +114,7 @@ class Scope:
 
     @cached_property
     def windows(self) -> list[Window]:
-        return _between(self.result, *self.dates)
+        return _between(self.stored, *self.dates)
 
     @cached_property
     def earlier(self) -> list[Window]:
@@ -118,8 +126,8 @@ class Scope:
         for number in [other for other in numbers if other != self.version.version][:MOST_EARLIER_VERSIONS]:
             before = (found or self.windows)[0].start
             if before > self.dates[0]:
-                result = read_result(self.visit.registry.store, self.version.model, number)
-                found[:0] = [window for window in _between(result, *self.dates) if window.end < before]
+                stored = StoredResult.read(self.visit.registry.store, self.version.model, number)
+                found[:0] = [window for window in _between(stored, *self.dates) if window.end < before]
         return found
 
     @property
@@ -164,5 +172,11 @@ def day_in(visit: Visit, name: str) -> date | None:
     raise BadInput(f"`{name}` must be a date such as 2025-01-31.")
 
 
-def _between(result: Monitoring | None, first: date, last: date) -> list[Window]:
-    return [at for at in result.windows if at.end >= first and at.start <= last] if result else []
+@cache
+def _simulated(folder: Path, sha256: str) -> bool:
+    """Remembered, since reading a manifest hashes the whole graph."""
+    return bundles.read_folder(folder, sha256).manifest().simulated
+
+
+def _between(stored: StoredResult | None, first: date, last: date) -> list[Window]:
+    return [at for at in stored.result.windows if at.end >= first and at.start <= last] if stored else []
