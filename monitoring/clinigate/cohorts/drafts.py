@@ -51,7 +51,8 @@ class _Draft:
         self.spare = list(self.names)
         inputs = model.inputs if model else ()
         self.inputs = {spec.name: self._claim(spec.name, spec.units) for spec in inputs}
-        self.roles = {role: self._role(role) for role in PURPOSES if role != "score" or not model}
+        has_scores = not model or model.vendor
+        self.roles = {role: self._role(role) for role in PURPOSES if role != "score" or has_scores}
         self.guessed = [name for name, column in self.inputs.items() if column is None]
         for name in self.guessed:
             self.inputs[name] = self._claim(guesses.standing_for(name, self.spare))
@@ -67,11 +68,10 @@ class _Draft:
         return self.spare.pop(found[0]) if found else None
 
     def _role(self, role: str) -> str | None:
-        model = self.model
-        if model and (
-            own := self._claim(model.outcome.column if role == "outcome" else getattr(model, role))
-        ):
-            return own
+        if model := self.model:
+            usual = {"outcome": model.outcome.column, "score": model.vendor.score if model.vendor else None}
+            if own := self._claim(usual[role] if role in usual else getattr(model, role)):
+                return own
         names = (
             name for form in guesses.ROLES[role] for name in self.spare if guesses.named_like(name, form)
         )
@@ -135,7 +135,7 @@ class _Draft:
                 labels = toml_value(common_labels(cells, self.rows, Plan().min_cell))
                 yield f'# positive = ""  # CHOOSE the label that marks an event. Common ones: {labels}'
         try:
-            if role == "score":
+            if role == "score" and not self.model:
                 yield f"scale = {toml_value(read_scores(self.columns, name, None, '').scale)}"
             if role == "time":
                 read_times(cells, Plan())

@@ -78,6 +78,7 @@ def _wanted(model: Manifest | None, plan: Plan) -> dict[str, list[str]]:
     names = [*planned_columns(plan), *(entry.column for entry in plan.columns.values())]
     if model:
         names += [model.outcome.column, model.patient, model.encounter, model.time, *model.subgroups]
+        names += [model.vendor.score] if model.vendor else []
     inputs = {spec.name: spec.units for spec in model.inputs} if model else {}
     return {name: [] for name in names if name} | inputs
 

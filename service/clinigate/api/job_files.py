@@ -1,6 +1,7 @@
 """What the API and the dashboard both read of a job."""
 
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from litestar import Response
@@ -40,6 +41,12 @@ def read_survey(jobs: Jobs, job: Job) -> Survey:
     raise Refused(f"This job is not waiting for a mapping: it is {jobs.find(job.id).state}.")
 
 
+def result_file(jobs: Jobs, job: Job, name: str) -> Path:
+    if not (path := jobs.results(job) / name).exists():
+        raise NotFound("This job's results have been removed from the server.")
+    return path
+
+
 def download(jobs: Jobs, job: Job, name: str, *, save: bool = False) -> Response[Any]:
     if name not in DOWNLOADS:
         raise NotFound(f"A job's files are {', '.join(DOWNLOADS)}.")
@@ -49,8 +56,7 @@ def download(jobs: Jobs, job: Job, name: str, *, save: bool = False) -> Response
         text = toml_document(Plan.model_validate(job.plan).model_dump(exclude_defaults=True))
         saved = {"content-disposition": f'attachment; filename="{name}"'}
         return Response(text.encode(), media_type=DOWNLOADS[name], headers=_HEADERS | saved)
-    if not (path := jobs.results(job) / name).exists():
-        raise NotFound("This job's results have been removed from the server.")
+    path = result_file(jobs, job, name)
     disposition: Any = "attachment" if save else "inline"
     return File(
         path,

@@ -74,6 +74,7 @@ class RollBack(Retire):
 
 class Promote(RollBack):
     stage: Literal["shadow", "live"]
+    validation_id: int | None = Field(None, description="Refuse unless this is the version's latest.")
 
 
 class Decision(BaseModel):

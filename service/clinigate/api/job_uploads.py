@@ -73,16 +73,16 @@ def _queue(upload: "_Upload", registry: Registry, run_plan: bool) -> Job:
     if job is None or not upload.size:
         upload.admit(fields)
         raise BadInput("No cohort came, or it was empty. Send a table of past patients as `file`.")
-    if fields.get("model") and fields.get("score"):
-        raise BadInput("Give `model`, or `score` for a column of anyone's scores, but not both.")
-    model = str(find_version(registry, fields["model"])) if fields.get("model") else None
+    version = find_version(registry, fields["model"]) if fields.get("model") else None
+    if version and fields.get("score") and not registry.manifest(version).vendor:
+        raise BadInput(f"{version} scores the file itself. Give `model` or `score`, but not both.")
     columns = {name: fields[name] for name in ("score", "outcome") if fields.get(name)}
     plan = Plan.parse(read_toml(fields.get("plan", ""), "The plan") | columns, "The plan")
     upload.files.close()
     return upload.jobs.change(
         job,
         state="queued",
-        model=model,
+        model=str(version) if version else None,
         plan=plan.model_dump(mode="json", exclude_defaults=True),
         confirmed_by=upload.key.name if run_plan and "plan" in fields else None,
     )

@@ -1,57 +1,85 @@
 """Promotion, rollback and retirement, for admins. The gate and the audit trail are the command line's."""
 
 import asyncio
+from collections.abc import Callable
+from typing import TypeVar
 
 from litestar import Controller, post
 from litestar.datastructures import CacheControlHeader
+from litestar.di import Provide
 
 from clinigate.api.job_requests import caller_with, read_document
 from clinigate.api.job_shapes import Decision, Promote, Retire, RollBack
 from clinigate.api.job_uploads import LARGEST_FIELD, AnyRequest, find_version
 from clinigate.api.service import Service
-from clinigate.registry import Registry, promotion
+from clinigate.contracts.errors import Refused
+from clinigate.registry import Registry, Version, promotion
 from clinigate.store.keys import Key
+
+Body = TypeVar("Body", bound=Retire)
+
+
+class _Change:
+    """Of one version, in the caller's name."""
+
+    def __init__(self, request: AnyRequest, service: Service, caller: Key, name: str, version: int) -> None:
+        self.request, self.service = request, service
+        self.registry = Registry(service.store.acting_as(caller.name))
+        self.model, self.number = name, version
+
+    async def make(
+        self, shape: type[Body], act: Callable[[Registry, Version, Body, str], Decision]
+    ) -> Decision:
+        body = await read_document(self.request, shape)
+
+        def enact() -> Decision:
+            # Read first, so that what `act` checks is still true when it commits.
+            with self.registry.store.connect() as connection:
+                seen = promotion.standing(connection, self.model)
+            return act(self.registry, find_version(self.registry, f"{self.model}@{self.number}"), body, seen)
+
+        decision = await asyncio.to_thread(enact)
+        await self.service.refresh_deployments()
+        return decision
+
+
+def _promote(registry: Registry, version: Version, body: Promote, seen: str) -> Decision:
+    latest = next((test.id for test in reversed(registry.validations(version))), None)
+    if body.validation_id not in (None, latest):
+        raise Refused(
+            f"Validation {body.validation_id} is not the latest of {version}. Read the latest first."
+        )
+    return Decision(
+        **vars(promotion.promote(registry, version, body.stage, body.override, body.reason, seen))
+    )
+
+
+def _roll_back(registry: Registry, version: Version, body: RollBack, seen: str) -> Decision:
+    # The live version is named so that a request sent twice does not go back twice.
+    if version.stage != "live":
+        raise Refused(f"{version} is not live, so it cannot be rolled back.")
+    return Decision(**vars(promotion.rollback(registry, version.model, body.reason, body.override, seen)))
+
+
+def _retire(registry: Registry, version: Version, body: Retire, seen: str) -> Decision:
+    promotion.retire(registry, version, body.reason, seen)
+    return Decision(model=version.model, version=version.version, stage="retired")
 
 
 class StageRoutes(Controller):
-    path = "/models/{name:str}"
+    path = "/models/{name:str}/versions/{version:int}"
     cache_control = CacheControlHeader(no_store=True)
-    dependencies = {"caller": caller_with(["admin"])}
+    dependencies = {"caller": caller_with(["admin"]), "change": Provide(_Change, sync_to_thread=False)}
     request_max_body_size = LARGEST_FIELD
 
-    @post("/versions/{version:int}/promote", status_code=200)
-    async def promote(
-        self, request: AnyRequest, service: Service, caller: Key, name: str, version: int
-    ) -> Decision:
-        body, registry = await read_document(request, Promote), _acting_as(service, caller)
-        found = await asyncio.to_thread(find_version, registry, f"{name}@{version}")
-        made = await asyncio.to_thread(
-            promotion.promote, registry, found, body.stage, body.override, body.reason
-        )
-        return await _in_effect(service, Decision(**vars(made)))
+    @post("/promote", status_code=200)
+    async def promote(self, change: _Change) -> Decision:
+        return await change.make(Promote, _promote)
 
     @post("/rollback", status_code=200)
-    async def rollback(self, request: AnyRequest, service: Service, caller: Key, name: str) -> Decision:
-        body, registry = await read_document(request, RollBack), _acting_as(service, caller)
-        await asyncio.to_thread(find_version, registry, name)
-        made = await asyncio.to_thread(promotion.rollback, registry, name, body.reason, body.override)
-        return await _in_effect(service, Decision(**vars(made)))
+    async def rollback(self, change: _Change) -> Decision:
+        return await change.make(RollBack, _roll_back)
 
-    @post("/versions/{version:int}/retire", status_code=200)
-    async def retire(
-        self, request: AnyRequest, service: Service, caller: Key, name: str, version: int
-    ) -> Decision:
-        body, registry = await read_document(request, Retire), _acting_as(service, caller)
-        found = await asyncio.to_thread(find_version, registry, f"{name}@{version}")
-        await asyncio.to_thread(promotion.retire, registry, found, body.reason)
-        return await _in_effect(service, Decision(model=name, version=version, stage="retired"))
-
-
-def _acting_as(service: Service, caller: Key) -> Registry:
-    return Registry(service.store.acting_as(caller.name))
-
-
-async def _in_effect(service: Service, decision: Decision) -> Decision:
-    """So that the caller's next prediction from this process follows it."""
-    await service.refresh_deployments()
-    return decision
+    @post("/retire", status_code=200)
+    async def retire(self, change: _Change) -> Decision:
+        return await change.make(Retire, _retire)

@@ -1,0 +1,1 @@
+"""Testing a model without a terminal: upload a cohort, confirm its columns, and read the verdict."""

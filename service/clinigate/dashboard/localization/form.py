@@ -1,0 +1,195 @@
+"""Between a plan and the mapping form's fields. What has no field of its own is TOML, in the field `more`."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from clinigate.contracts.documents import read_toml
+from clinigate.contracts.inputs import Input
+from clinigate.contracts.manifest import Manifest
+from clinigate.contracts.plan import Plan
+from clinigate.contracts.spelling import fold
+from clinigate.contracts.survey import Code, Column, Survey
+from clinigate.contracts.toml_text import toml_document
+
+Values = Mapping[str, str]
+Fields = dict[str, Any]
+PLAIN = ("site", "title", "development_auc", "positive", "scale", "date_order", "decimal", "since", "until")
+# A code's meaning is "=" and a level, where no level means missing; or else this.
+LEAVE_OUT = "?"
+
+
+@dataclass(frozen=True)
+class MappingForm:
+    survey: Survey
+    manifest: Manifest | None
+
+    @cached_property
+    def columns(self) -> dict[str, Column]:
+        return {column.name: column for column in self.survey.columns}
+
+    @cached_property
+    def inputs(self) -> dict[str, Input]:
+        return {spec.name: spec for spec in self.manifest.inputs} if self.manifest else {}
+
+    @cached_property
+    def roles(self) -> dict[str, str | None]:
+        """Each role that needs a column, and the manifest's name for it."""
+        model = self.manifest
+        if not model:
+            return dict.fromkeys(["score", "outcome", "patient", "encounter", "time"])
+        ids = {"patient": model.patient, "encounter": model.encounter, "time": model.time}
+        return (
+            ({"score": model.vendor.score} if model.vendor else {}) | {"outcome": model.outcome.column} | ids
+        )
+
+    @property
+    def expected_groups(self) -> list[str]:
+        """The manifest's subgroups that are not inputs, and so need a column of their own."""
+        return [name for name in self.manifest.subgroups if name not in self.inputs] if self.manifest else []
+
+    def column(self, values: Values, field: str) -> Column:
+        return self.columns.get(values.get(field, "")) or Column(name="")
+
+    def codes(self, values: Values, spec: Input) -> dict[str, str | None]:
+        """Each common label's meaning if it is left alone. Nothing if the model knows them all."""
+        if spec.numeric:
+            return {}
+        found = {
+            code.label: _meaning(spec, code) for code in self.column(values, f"column:{spec.name}").codes
+        }
+        chosen = (values.get(f"code:{spec.name}:{label}", meant) for label, meant in found.items())
+        return found if None in found.values() or list(chosen) != list(found.values()) else {}
+
+    def groups(self, values: Values) -> list[str]:
+        """What to offer as subgroups: what is ticked, the inputs, and columns with no other use."""
+        ticked = [field.removeprefix("group:") for field in values if field.startswith("group:")]
+        used = {at for field, at in values.items() if field in self.roles or field.startswith("column:")}
+        spare = (name for name, column in self.columns.items() if column.groups and name not in used)
+        return list(dict.fromkeys([*ticked, *self.inputs, *spare]))
+
+    def narrows(self, values: Values) -> bool:
+        """Whether the settings that are usually folded away hold more than bands."""
+        more = re.sub(r"\[bands\]\s+(.+ = \[.*\s*)*", "", values.get("more", ""))
+        return bool(more or values.get("since") or values.get("until"))
+
+    def values_of(self, plan: Plan) -> dict[str, str]:
+        rest = plan.model_dump(exclude_defaults=True)
+        entries, groups = rest.pop("columns", {}), rest.pop("subgroups", None)
+        rest.pop("sheet", None)
+        values = {name: str(rest.pop(name, "")) for name in PLAIN}
+        for role, usual in self.roles.items():
+            entry = entries.get(usual, {})
+            if named := rest.pop(role, None):
+                values[role] = self.survey.found.get(named, named)
+            else:
+                values[role] = self._heading(usual, entry.pop("column", None))
+        for spec in self.inputs.values():
+            values |= self._input_values(spec, entries.get(spec.name, {}))
+        if groups is None:
+            groups = self.manifest.subgroups if self.manifest else ()
+        for name in groups:
+            if name in self.expected_groups:
+                values[f"column:{name}"] = self._heading(name, entries.get(name, {}).pop("column", None))
+            else:
+                values[f"group:{name if name in self.inputs else self.survey.found.get(name, name)}"] = "yes"
+        thresholds = rest.pop("thresholds", self._usual_thresholds())
+        values["thresholds"] = ", ".join(str(at).removesuffix(".0") for at in thresholds)
+        rest["columns"] = {name: entry for name, entry in entries.items() if entry}
+        return values | {"more": toml_document({name: value for name, value in rest.items() if value != {}})}
+
+    def _usual_thresholds(self) -> list[float | str]:
+        """A percentage means the same whatever the scale of a vendor's file."""
+        if not self.manifest or (threshold := self.manifest.threshold) is None:
+            return []
+        return [threshold if self.manifest.points else f"{threshold * 100:.12g}%"]
+
+    def _heading(self, name: str | None, planned: str | None) -> str:
+        if planned is None:
+            return self.survey.found.get(name or "", "")
+        return self.survey.found.get(planned, planned)
+
+    def _input_values(self, spec: Input, entry: Fields) -> dict[str, str]:
+        """Takes from `entry` what it shows."""
+        values = {f"column:{spec.name}": self._heading(spec.name, entry.pop("column", None))}
+        if entry.get("unit") in spec.units and spec.other_units:
+            values[f"unit:{spec.name}"] = entry.pop("unit")
+        codes = entry.pop("codes", {})
+        spelt = {fold(label): label for label in codes}
+        for code in () if spec.numeric else self.column(values, f"column:{spec.name}").codes:
+            field = f"code:{spec.name}:{code.label}"
+            if (planned := spelt.get(fold(code.label), spelt.get(code.key))) in codes:
+                values[field] = f"={codes.pop(planned)}"
+            elif self.survey.problem and _meaning(spec, code) is None:
+                values[field] = LEAVE_OUT
+        entry.update({"codes": codes} if codes else {})
+        return values
+
+    def plan_of(self, values: Values) -> Plan:
+        fields: Fields = {name: values[name] for name in (*PLAIN, *self.roles) if values.get(name)}
+        entries: Fields = {name: self._entry(values, spec) for name, spec in self.inputs.items()}
+        # Otherwise the manifest's column would be used, although the form says that there is none.
+        for role, usual in self.roles.items():
+            if (
+                usual in self.survey.found
+                and not values.get(role)
+                and self.survey.found[usual] not in values.values()
+            ):
+                entries[usual] = {"column": ""}
+        expected = {name: at for name in self.expected_groups if (at := values.get(f"column:{name}"))}
+        entries |= {name: {"column": at} for name, at in expected.items() if at != name}
+        # A column that is mapped is examined under the model's name for it, in the model's units and levels.
+        known_as = {values.get(f"column:{name}"): name for name in (*self.inputs, *expected)}
+        ticked = (field.removeprefix("group:") for field in values if field.startswith("group:"))
+        named = (name if name in self.inputs else known_as.get(name, name) for name in ticked)
+        fields |= {
+            "sheet": self.survey.sheet,
+            "columns": {name: entry for name, entry in entries.items() if entry},
+            "subgroups": list(dict.fromkeys([*expected, *named])),
+            "thresholds": _thresholds(values.get("thresholds", "")),
+        }
+        return Plan.parse(
+            _merged(fields, read_toml(values.get("more", ""), "“The rest of the plan”")), "The plan"
+        )
+
+    def _entry(self, values: Values, spec: Input) -> Fields:
+        column = values.get(f"column:{spec.name}", "")
+        if not column:
+            return {"column": ""}
+        codes = {
+            label: chosen.removeprefix("=")
+            for label, meant in self.codes(values, spec).items()
+            if (chosen := values.get(f"code:{spec.name}:{label}", "")).startswith("=") and chosen != meant
+        }
+        entry = {
+            "column": column != spec.name and column,
+            "unit": values.get(f"unit:{spec.name}"),
+            "codes": codes,
+        }
+        return {key: value for key, value in entry.items() if value}
+
+
+def _meaning(spec: Input, code: Code) -> str | None:
+    level = spec.level_codes.get(fold(code.label), spec.level_codes.get(code.key))
+    if level is not None:
+        return f"={spec.levels[level]}"
+    if code.reads_as == "missing":
+        return "="
+    return f"={code.reads_as}" if code.reads_as and spec.type == "boolean" else None
+
+
+def _thresholds(text: str) -> list[str]:
+    """As typed, for the test to read as it does `--threshold`. Only 0,2 is surely a decimal comma."""
+    tidy = re.sub(r"\s+%", "%", re.sub(r"(?<![\d.])0,(?=\d)", "0.", text))
+    return [typed.rstrip(",") for typed in re.split(r"[;\s]+", tidy) if typed.rstrip(",")]
+
+
+def _merged(fields: Fields, more: Fields) -> Fields:
+    return fields | {
+        name: _merged(fields[name], value)
+        if isinstance(value, dict) and isinstance(fields.get(name), dict)
+        else value
+        for name, value in more.items()
+    }

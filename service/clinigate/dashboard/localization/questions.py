@@ -1,0 +1,91 @@
+"""What the mapping form points out: guesses to check, choices still open, and where a problem is settled."""
+
+import re
+from collections.abc import Iterator
+
+from clinigate.contracts.errors import BadInput
+from clinigate.dashboard.localization.form import MappingForm, Values
+
+# A message is written for the command line. Here its remedy is a field.
+_REMEDIES = {
+    "date_order": r",? with --date-order or in a plan: .*",
+    "decimal": r",? with --decimal or in a plan: .*",
+    "positive": r",? with --positive or `positive` in a plan| Correct --positive\.",
+    "scale": r",? with --scale or `scale` in a plan| Correct --scale or `scale` in a plan\.",
+    "thresholds": r"--threshold (?=\d)",
+    "sheet": r" with --sheet, or `sheet` in a plan",
+}
+_UNIT = r"If so, put this in a plan: \[columns\.(\w+)\] unit = .*"
+
+
+def explained(form: MappingForm, problem: str) -> tuple[str, str | None]:
+    """A problem in the form's terms, and the field that settles it."""
+    for field, remedy in _REMEDIES.items():
+        if re.search(remedy, problem):
+            return re.sub(remedy, "", problem).rstrip(".") + ".", field
+    if unit := re.search(_UNIT, problem):
+        return f"{problem[: unit.start()]}Say which unit the file has.", f"unit:{unit[1]}"
+    if "in a plan" in problem:
+        return problem, "more"
+    if "threshold" in problem:
+        return problem, "thresholds"
+    return problem, next((f"column:{name}" for name in form.inputs if f"column {name}:" in problem), None)
+
+
+def check(form: MappingForm, values: Values) -> None:
+    """Refuse here what is plainly a slip, since a message from the test itself could quote an id."""
+    uses = {role: f"the {role}" for role in form.roles} | {f"column:{name}": name for name in form.inputs}
+    needed = {"score", "outcome", *(f"column:{name}" for name, spec in form.inputs.items() if spec.required)}
+    if lacking := [use for field, use in uses.items() if field in needed and not values.get(field)]:
+        raise BadInput(f"Choose a column for {', '.join(lacking)}.")
+    ids = {values.get(role): role for role in ("encounter", "patient") if values.get(role)}
+    for field, use in uses.items():
+        if field not in ("patient", "encounter") and (column := values.get(field)) in ids:
+            raise BadInput(f"{column} is the {ids[column]}'s id, so it cannot also be {use}.")
+
+
+def open_questions(form: MappingForm, values: Values) -> dict[str, str]:
+    """Each blank field that the chosen columns need, and the field of the column that needs it."""
+    return {field: cause for field, cause in _needed(form, values) if not values.get(field)}
+
+
+def ask_first(form: MappingForm, values: Values, changed: set[str]) -> set[str]:
+    """What to ask before running. The test would not stop for all of these, and it uses up the upload."""
+    asked = {
+        field
+        for field, cause in open_questions(form, values).items()
+        if cause in changed or field.startswith("code:")
+    }
+    # A unit that is stated is believed, and this one was guessed from another column.
+    units = {f"unit:{name}" for name in form.inputs if f"column:{name}" in changed}
+    return asked | (units & guessed(form, values))
+
+
+def _needed(form: MappingForm, values: Values) -> Iterator[tuple[str, str]]:
+    if any(code.reads_as is None for code in form.column(values, "outcome").codes):
+        yield "positive", "outcome"
+    if "date_order" in form.column(values, "time").asks:
+        yield "date_order", "time"
+    if "scale" in form.column(values, "score").asks and not form.manifest:
+        yield "scale", "score"
+    for field in ("score", *(f"column:{name}" for name, spec in form.inputs.items() if spec.numeric)):
+        if "decimal" in form.column(values, field).asks:
+            yield "decimal", field
+    for name, spec in form.inputs.items():
+        for label, meant in form.codes(values, spec).items():
+            if meant is None:
+                yield f"code:{name}:{label}", f"column:{name}"
+
+
+def guessed(form: MappingForm, values: Values) -> set[str]:
+    """Fields that still hold a guess, where a wrong one would change the result."""
+    fields = set()
+    for name, entry in form.survey.guesses.columns.items():
+        guesses = {f"column:{name}": form.survey.found.get(entry.column or ""), f"unit:{name}": entry.unit}
+        guesses |= {f"code:{name}:{label}": f"={level}" for label, level in entry.codes.items()}
+        fields |= {field for field, guess in guesses.items() if guess and values.get(field) == guess}
+    for role, usual in form.roles.items():
+        guess = form.survey.found.get(getattr(form.survey.guesses, role) or "")
+        if guess and guess == values.get(role) and guess != form.survey.found.get(usual or ""):
+            fields.add(role)
+    return fields

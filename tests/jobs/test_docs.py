@@ -1,0 +1,32 @@
+import os
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from clinigate import sdk
+from tests.jobs.cohorts import as_csv, patients
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not shutil.which("curl"), reason="needs curl")
+def test_the_curl_example_runs(site, tmp_path):
+    [script] = re.findall(r"```sh\n(.*?)```", (Path(__file__).parents[2] / "docs/jobs.md").read_text(), re.S)
+    (tmp_path / "cohort.csv").write_bytes(as_csv(patients(6000)))
+    given = {
+        "URL": site.address,
+        "KEY": sdk.create_key("curl", "analyst", home=site.home).key,
+        "no_proxy": "*",
+    }
+    done = subprocess.run(
+        ["sh", "-ec", script],
+        cwd=tmp_path,
+        env=os.environ | given,
+        capture_output=True,
+        text=True,
+        timeout=120,
+    )
+    assert (done.stdout, done.stderr) == ("pass\n", "")
+    assert "cohort.csv" in (tmp_path / "report.html").read_text()
