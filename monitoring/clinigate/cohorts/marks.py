@@ -3,20 +3,11 @@
 import re
 import unicodedata
 
+from clinigate.contracts.spelling import BLANKS as BLANKS
+from clinigate.contracts.spelling import MISSING as MISSING
+from clinigate.contracts.spelling import UNKNOWNS as UNKNOWNS
 from clinigate.contracts.spelling import fold
 
-BLANKS = frozenset(
-    {"", "na", "n/a", "n.a.", "nan", "nat", "<na>", "null", "(null)", "\\n", "?", ".", "-", "--", "---"}
-    | {"\N{EN DASH}", "\N{EM DASH}", "missing", "(missing)", "(blank)"}
-    | {"#n/a", "#value!", "#div/0!", "#ref!", "#name?", "#num!", "#null!"}
-)
-# These say something about a patient, so a subgroup keeps them as levels. They are never a value.
-UNKNOWNS = frozenset(
-    {"none", "unknown", "unk", "not known", "not recorded", "not available", "not done", "pending"}
-    | {"not assessed", "not stated", "no data", "indeterminate", "tbd", "censored"}
-    | {"lost to follow-up", "lost to follow up", "ltfu"}
-)
-MISSING = BLANKS | UNKNOWNS
 TRUTHS = dict.fromkeys(("1", "true", "t", "yes", "y"), 1.0) | dict.fromkeys(
     ("0", "false", "f", "no", "n"), 0.0
 )

@@ -1,17 +1,18 @@
 """Numbers as people write them: 1,234.5, 1.234,5, 1 234,5, 12% and 97 umol/L."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
 
 from clinigate.cohorts import arrays
 from clinigate.cohorts.arrays import Arrow, Floats, Mask, matches, strings, to_numpy, without
 from clinigate.cohorts.cells import Cells
 from clinigate.cohorts.marks import MISSING
+from clinigate.contracts.rounding import from_percent as from_percent
+from clinigate.contracts.rounding import widen
 
 _GAPS = " '\N{RIGHT SINGLE QUOTATION MARK}\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{THIN SPACE}"
 _PARTS = rf"^(?P<number>[-+]?[\d.,][\d.,{_GAPS}]*?(?:[eE][-+]?\d+)?)[{_GAPS}]*(?P<unit>[%°\pL].*)?$"
@@ -85,15 +86,10 @@ def is_missing(texts: Arrow) -> Mask:
     return to_numpy(pc.is_in(pc.ascii_lower(texts), strings(sorted(MISSING))))
 
 
-def from_percent(values: Any) -> Any:
-    """Rounded, so that 12.3% is exactly the 0.123 that a threshold is written as."""
-    return np.round(values / 100, 15)
-
-
 def _plain(array: Arrow, decimal: Callable[[], str | None]) -> Floats | None:
     """The values of a column of typed numbers, or of text that Arrow reads as it stands."""
     if array.type == pa.float32():
-        return _widen(to_numpy(array, np.nan))
+        return widen(to_numpy(array, np.nan))
     if arrays.is_number(array):
         return to_numpy(array.cast(pa.float64(), safe=False), np.nan)
     if array.type != pa.string():
@@ -112,15 +108,6 @@ def _plain(array: Arrow, decimal: Callable[[], str | None]) -> Floats | None:
         ).any() and decimal() != ".":
             return None
     return values
-
-
-def _widen(values: NDArray[np.float32]) -> Floats:
-    """0.29 in 32 bits is 0.28999999, which would fall short of a threshold of 0.29."""
-    wide = values.astype(np.float64)
-    with np.errstate(all="ignore"):
-        scale = 10.0 ** (6 - np.floor(np.log10(np.abs(wide))))
-        short = np.rint(wide * scale) / scale
-        return np.where(short.astype(np.float32) == values, short, wide)
 
 
 def _split(texts: Arrow) -> tuple[Arrow, Arrow, Mask, Mask]:

@@ -95,11 +95,12 @@ def _local_test(record: registry.Validation, result: Validation, promotion: Prom
 
 def render_card(card: ModelCard) -> str:
     latest, served = card.latest, card.promotion.threshold if card.promotion else None
+    scale = "points" if card.manifest.points else "probability"
     return render(
         "card.html",
         card=card,
         outcome=tripod.outcome_of(card.manifest),
-        served_threshold=None if served is None else formats.score(served, "probability"),
+        served_threshold=None if served is None else formats.score(served, scale),
         inputs=_inputs(card.manifest),
         results=_results(card),
         figures=charts.figures(latest)[:2] if latest else [],

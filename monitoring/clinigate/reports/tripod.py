@@ -37,7 +37,7 @@ def checklist(title: str, manifest: Manifest, result: Validation | None) -> list
     complete = set(COMPLETE)
     if result and result.subgroups:
         complete.add("23a")
-    if result or not manifest.recalibration:
+    if not manifest.vendor and (result or not manifest.recalibration):
         complete.add("24")
     sections = tomllib.loads(files("clinigate.reports").joinpath("tripod.toml").read_text(encoding="utf-8"))
     return [
@@ -72,14 +72,17 @@ def _declared(title: str, manifest: Manifest) -> Facts:
     yield "3b", manifest.intended_use and manifest.moment and f"Used {manifest.moment}"
     yield "5a", "The development patients were simulated" * manifest.simulated
     yield "6b", population and f"Development: {population}"
-    yield "7", "Values are converted to the model's units and levels, and rows with impossible ones left out"
     yield "8a", outcome_of(manifest)
-    yield "9b", f"The {len(inputs)} inputs are listed above, with their units and ranges"
     yield "14", f"Inputs declared protected: {_listed(spec.name for spec in inputs if spec.protected)}"
     yield "14", f"Subgroups that a local test must cover: {_listed(manifest.subgroups)}"
-    yield "15", "A risk from 0 to 1"
+    yield "15", f"Each score is {manifest.vendor.expected}" if manifest.vendor else "A risk from 0 to 1"
     if manifest.threshold:
-        yield "15", f"The developer's threshold is {formats.score(manifest.threshold, 'probability')}"
+        scale = "points" if manifest.points else "probability"
+        yield "15", f"The developer's threshold is {formats.score(manifest.threshold, scale)}"
+    if manifest.vendor:  # only its maker knows how it treats its inputs
+        return
+    yield "7", "Values are converted to the model's units and levels, and rows with impossible ones left out"
+    yield "9b", f"The {len(inputs)} inputs are listed above, with their units and ranges"
     yield "20b", "The table of inputs describes the development patients" * bool(manifest.distributions)
     yield "22", "One ONNX graph, preprocessing included, which the export command writes to a file"
     yield "27a", "An impossible value, an unknown level or unit, or a missing required input is refused"
@@ -123,6 +126,8 @@ def _built(manifest: Manifest) -> Facts:
 
 
 def _updated(manifest: Manifest) -> Facts:
+    if manifest.vendor:
+        return
     if not (update := manifest.recalibration):
         yield "12f", "None: this version is as first trained"
         yield "24", "Not applicable: this version has not been updated"
@@ -157,7 +162,8 @@ def _tested(result: Validation, manifest: Manifest) -> Facts:
     yield "12e", "AUC and the ROC curve for ranking; sensitivity, PPV and alerts for workload"
     if result.scale == "probability":
         yield "12e", "O:E, slope and a smoothed curve for calibration; net benefit for usefulness"
-    yield "12g", "By this version's ONNX graph, through the same function that serves it"
+    ours = "By this version's ONNX graph, through the same function that serves it"
+    yield "12g", "The vendor's scores, as this site recorded them" if manifest.vendor else ours
     yield "14", f"Subgroups tested: {_listed(result.subgroups)}"
     if result.threshold is not None:
         yield "15", f"The latest test used {formats.score(result.threshold, result.scale)}"

@@ -20,6 +20,7 @@ DOUBTS = {
     "size": "there were enough events and non-events to judge",
     "completeness": "the patients analysed stand for the whole cohort",
     "independence": "the patients were new to it",
+    "subgroups": "it works in every subgroup",
 }
 REMEDIES = {
     "net_benefit": "Choose another threshold from the decision curve, and test it on other patients.",
@@ -28,6 +29,7 @@ REMEDIES = {
     "subgroups": "Do not use it for a subgroup that vetoes. Find the cause, or limit the plan's eligibility "
     "to the other patients and test again on a new cohort.",
 }
+SEND_OUTCOMES = "Get outcomes for everyone, flagged or not, and run again: clinigate outcomes due --model {}"
 RANKS_POORLY = (
     "Recalibration cannot improve ranking. Check the inputs' units and codes, or try another model."
 )

@@ -56,7 +56,9 @@ def analyse(study: Study, reference: "Data | None" = None) -> Validation:
         if decided == "inconclusive"
         else None
     )
-    if decided == "pass":
+    if study.gap and study.gap.misleading:
+        more, next_steps = None, [advice.SEND_OUTCOMES.format(study.tested.name)]
+    elif decided == "pass":
         next_steps = advice.after_pass(study.tested, caveats, bool(thresholds))
     else:
         next_steps = advice.without_pass(criteria, judged, limits, more, study.tested)
@@ -103,7 +105,7 @@ def _sample(study: Study) -> stats.Sample:
     assert analysed.outcome is not None
     not_risks = None
     if analysed.scale == "points":
-        highest = study.encounters or study.candidate
+        highest = study.encounters or (study.manifest and not study.manifest.points)
         not_risks = "an encounter's highest score is not a risk" if highest else "points are not risks"
     ids = analysed.patient or (analysed.encounter if _repeats_encounters(analysed) else None)
     return stats.Sample.of(analysed.score, analysed.outcome, ids.codes if ids else None, not_risks=not_risks)
@@ -178,7 +180,7 @@ def _criteria(
     if levels := sum(map(len, subgroups.values())):
         assessed = levels - len(_named(subgroups, "not assessable"))
         criteria.append(verdict.no_veto(_named(subgroups, "veto"), assessed, levels))
-    return criteria
+    return verdict.allowing_for(study.gap, criteria)
 
 
 def _named(subgroups: Tables, status: Status) -> list[str]:
@@ -195,7 +197,7 @@ def _caveats(study: Study, limits: LimitsUsed) -> list[str]:
     if manifest is None:
         return looser_limits(limits, limits_for(Limits(), study.plan.development_auc, risks))
     # The manifest's own development AUC sets the default, whatever the plan claims it was.
-    default = limits_for(Limits(), manifest.held_out.auc if manifest.held_out else None, risks)
+    default = limits_for(Limits(), manifest.development_auc, risks)
     made_up = ["the patients were simulated"] * (study.analysed.simulated and not manifest.simulated)
     return (
         looser_limits(limits, default)

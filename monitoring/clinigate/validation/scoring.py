@@ -21,6 +21,7 @@ from clinigate.cohorts import (
 )
 from clinigate.contracts.counting import rows_that_count
 from clinigate.contracts.errors import BadInput, Refused
+from clinigate.contracts.manifest import Manifest
 from clinigate.contracts.plan import Plan
 from clinigate.validation.planning import distinct
 
@@ -41,20 +42,25 @@ def score_cohort(
     highest risk counts and some encounter has several, `scale` is "points": a highest risk is not a risk.
     """
     manifest = model.manifest
+    cohort = read_with_subgroups(source, plan, manifest, subgroups)
+    if {cohort.sha256, selection_sha256(cohort)} & set(manifest.fitted_on):
+        raise Refused(f"The model was fitted on {cohort.name}, which would flatter it. {OTHER_PATIENTS}")
+    if fitted:
+        for ids in (cohort.patient, _usual_ids(source, cohort.plan, manifest.patient)):
+            cohort = without_fitted(cohort, ids, fitted)
+    risks = risks_of(cohort, model)
+    cohort = replace(cohort, score=risks, scale="probability")
+    cohort = cohort.leave_out(np.isnan(risks), Kind.UNSCORED, "the model gave no risk")
+    return one_row_an_encounter(cohort, risks, manifest.counts)
+
+
+def read_with_subgroups(source: Data, plan: Plan, manifest: Manifest, subgroups: Sequence[str]) -> Cohort:
     wanted = manifest.model_copy(update={"subgroups": distinct([*manifest.subgroups, *subgroups])})
     cohort = read_for_model(source, plan, wanted)
     for name in subgroups:
         if find_column(name, cohort.absent):
             raise BadInput(f"{cohort.name} has no column {name!r} for a subgroup. Check its spelling.")
-    if {cohort.sha256, selection_sha256(cohort)} & set(manifest.fitted_on):
-        raise Refused(f"The model was fitted on {cohort.name}, which would flatter it. {OTHER_PATIENTS}")
-    if fitted:
-        for ids in (cohort.patient, _usual_ids(source, cohort.plan, manifest.patient)):
-            cohort = _without_fitted(cohort, ids, fitted)
-    risks = risks_of(cohort, model)
-    cohort = replace(cohort, score=risks, scale="probability")
-    cohort = cohort.leave_out(np.isnan(risks), Kind.UNSCORED, "the model gave no risk")
-    return one_row_an_encounter(cohort, risks, manifest.counts)
+    return cohort
 
 
 def selection_sha256(cohort: Cohort) -> str:
@@ -83,7 +89,7 @@ def _usual_ids(source: Data, plan: Plan, usual: str | None) -> Ids | None:
     ).patient
 
 
-def _without_fitted(cohort: Cohort, ids: Ids | None, fitted: Set[str]) -> Cohort:
+def without_fitted(cohort: Cohort, ids: Ids | None, fitted: Set[str]) -> Cohort:
     if ids is None:
         return cohort
     eligible = ~cohort.exclusions.of_kind(Kind.NOT_A_PATIENT, Kind.INELIGIBLE)

@@ -17,6 +17,7 @@ from clinigate.validation.encounters import Encounters, read_encounters
 from clinigate.validation.planning import distinct, read_thresholds
 from clinigate.validation.result import ModelTested
 from clinigate.validation.scoring import score_cohort
+from clinigate.validation.verdict import Gap
 
 if TYPE_CHECKING:
     from clinigate.inference.model import Model
@@ -49,12 +50,13 @@ class Study:
     thresholds: tuple[float, ...]
     candidate: Candidate | None = None
     encounters: Encounters | None = None
+    gap: Gap | None = None
 
     @classmethod
     def of_scores(cls, source: Data, plan: Plan, subgroups: Sequence[str], typed: Typed) -> "Study":
         _require(plan, "A column of scores", "outcome")
         cohort = read_cohort(source, _with_subgroups(plan, subgroups))
-        return cls(source, *_with_thresholds(cohort, typed, plan.scale, cohort.scale))
+        return cls(source, *with_thresholds(cohort, typed, plan.scale, cohort.scale))
 
     @classmethod
     def of_repeated(
@@ -64,7 +66,7 @@ class Study:
         encounters = read_encounters(source, events, _with_subgroups(plan, subgroups))
         return cls(
             source,
-            *_with_thresholds(encounters.cohort, typed, plan.scale, encounters.scores.scale),
+            *with_thresholds(encounters.cohort, typed, plan.scale, encounters.scores.scale),
             None,
             encounters,
         )
@@ -77,10 +79,9 @@ class Study:
         typed = typed or plan.thresholds or ([manifest.threshold] if manifest.threshold else [])
         if {0, 1} & set(read_thresholds(typed, None, "probability")):
             raise BadInput("A model's threshold must lie strictly between 0 and 1, such as 0.15 or 15%.")
-        added = [*subgroups, *_margins(plan)] if plan.subgroups is None else []
-        plan = plan if plan.subgroups is None else _with_subgroups(plan, subgroups)
+        plan, added = model_subgroups(plan, subgroups)
         cohort = score_cohort(source, plan, candidate.model, candidate.fitted, added)
-        return cls(source, *_with_thresholds(cohort, typed, None, "probability"), candidate)
+        return cls(source, *with_thresholds(cohort, typed, None, "probability"), candidate)
 
     def compared_with(self, other: Candidate) -> "Study":
         """Rows that the other model cannot score, or was fitted on, are left out of the comparison only."""
@@ -131,7 +132,7 @@ class Study:
             sha256=self.candidate.sha256,
             intended_use=manifest.intended_use,
             outcome=manifest.outcome.description or manifest.outcome.column,
-            development_auc=self.plan.development_auc or (manifest.held_out and manifest.held_out.auc),
+            development_auc=self.plan.development_auc or manifest.development_auc,
             times_tested=self.candidate.times_tested + 1,
         )
 
@@ -177,6 +178,13 @@ def _require(plan: Plan, what: str, *fields: str) -> None:
         raise BadInput(f"{what} also needs {' and '.join(lacking)}.")
 
 
+def model_subgroups(plan: Plan, subgroups: Sequence[str]) -> tuple[Plan, list[str]]:
+    """The plan, and the subgroups to add to the manifest's if the plan names none of its own."""
+    if plan.subgroups is None:
+        return plan, [*subgroups, *_margins(plan)]
+    return _with_subgroups(plan, subgroups), []
+
+
 def _margins(plan: Plan) -> list[str]:
     """An intersection's two columns are subgroups too."""
     return [name for pair in plan.intersections for name in pair]
@@ -186,7 +194,7 @@ def _with_subgroups(plan: Plan, added: Sequence[str]) -> Plan:
     return plan.model_copy(update={"subgroups": distinct([*(plan.subgroups or ()), *added, *_margins(plan)])})
 
 
-def _with_thresholds(
+def with_thresholds(
     cohort: Cohort, typed: Typed, stated: Scale | None, found: Scale | None
 ) -> tuple[Cohort, tuple[float, ...]]:
     """The cohort's plan keeps them on the scale that the user stated."""

@@ -1,7 +1,7 @@
 """The rules that turn intervals into pass, fail or inconclusive."""
 
 import math
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from clinigate.validation.measures import Measure, Overall, Threshold
 from clinigate.validation.result import Criterion, LimitsUsed, Verdict
@@ -115,6 +115,26 @@ def completeness(unusable: int, eligible: int, unit: str) -> Criterion:
     return _met_if(
         100 * unusable <= MOST_UNUSABLE_PERCENT * eligible, "completeness", "Complete data", reason
     )
+
+
+class Gap(NamedTuple):
+    """Outcomes that a count of rows would not show to be lacking."""
+
+    reason: str
+    misleading: bool
+    """Those that are there may be a chosen few, so they can no more fail a model than pass it."""
+
+
+def allowing_for(gap: Gap | None, criteria: list[Criterion]) -> list[Criterion]:
+    changed = []
+    for criterion in criteria:
+        if gap and criterion.name == "completeness":
+            criterion = _met_if(False, criterion.name, criterion.label, gap.reason)
+        elif gap and gap.misleading and criterion.status == "failed":
+            reason = f"{criterion.reason} But too many outcomes are missing to rely on that."
+            criterion = _met_if(False, criterion.name, criterion.label, reason)
+        changed.append(criterion)
+    return changed
 
 
 def independence(unidentified: int | None) -> Criterion:

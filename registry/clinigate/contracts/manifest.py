@@ -130,5 +130,12 @@ class Manifest(Specification):
         return self.vendor is not None and self.vendor.scale == "points"
 
     @property
+    def example(self) -> dict[str, Any]:
+        """A made-up record, for /predict or a vendor's /scores."""
+        if self.vendor:
+            return {"encounter_id": "E12", "score": max(self.vendor.limits[0], min(self.vendor.limits[1], 0))}
+        return {"inputs": self.probes[0].inputs}
+
+    @property
     def development_auc(self) -> float | None:
         return self.vendor.development_auc if self.vendor else self.held_out.auc if self.held_out else None

@@ -7,6 +7,7 @@ from pydantic import Field, model_validator
 
 from clinigate.contracts.documents import Document
 from clinigate.contracts.plan import Scale
+from clinigate.contracts.rounding import from_percent
 
 
 class Vendor(Document):
@@ -33,6 +34,10 @@ class Vendor(Document):
         return self.range or {"probability": (0, 1), "percent": (0, 100)}.get(
             self.scale, (-math.inf, math.inf)
         )
+
+    def logged(self, score: float) -> float:
+        """A percentage is kept as a probability."""
+        return float(from_percent(score)) if self.scale == "percent" else score
 
     @property
     def expected(self) -> str:

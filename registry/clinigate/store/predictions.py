@@ -84,6 +84,15 @@ def append(store: Store, entries: Sequence[Entry]) -> list[Answer | None]:
     return earlier
 
 
+def append_new(store: Store, rows: Sequence[Logged]) -> int:
+    """Log those whose prediction id and version are not in the log, and say how many they were."""
+    if not rows:
+        return 0
+    with store.transaction() as connection:
+        statement = f"{_statement(predictions.name, Logged._fields, 1)} ON CONFLICT DO NOTHING"
+        return connection.exec_driver_sql(statement, list(map(tuple, rows))).rowcount
+
+
 def earlier_answer(store: Store, retry: Retry) -> Answer | None:
     with store.connect() as connection:
         return _answers(connection, [retry]).get(retry[:2])

@@ -10,6 +10,7 @@ from pydantic_core import to_json
 
 from clinigate.api.alert_routes import AlertRoutes
 from clinigate.api.job_routes import JobRoutes
+from clinigate.api.outcome_routes import Outcomes
 from clinigate.api.predict_routes import predict_routes
 from clinigate.api.problems import MEDIA_TYPE, as_problem
 from clinigate.api.routes import Open, WithKey
@@ -30,6 +31,7 @@ def create_app(settings: Settings, device: Device = "auto", more: Sequence[MoreR
             WithKey,
             Open,
             AlertRoutes,
+            Outcomes,
             JobRoutes,
             StageRoutes,
             *(handler for routes in more for handler in routes(service)),

@@ -1,7 +1,8 @@
-"""The bodies of /predict and /predict/batch, apart from the inputs, which each model checks."""
+"""The bodies of /predict, /scores and their batches, apart from the inputs, which each model checks."""
 
 from datetime import datetime
 from typing import Annotated, Any, TypeVar
+from zoneinfo import ZoneInfo
 
 from pydantic import (
     BaseModel,
@@ -28,9 +29,21 @@ def _iso_time(given: Any) -> Any:
     if given is None:
         return None
     try:
-        return datetime.fromisoformat(given).astimezone()
+        moment = datetime.fromisoformat(given)
+        moment.astimezone()  # the first and last years overflow
     except (TypeError, ValueError, OverflowError, OSError):
         raise ValueError("must be an ISO 8601 time, such as 2025-01-31T23:30:00-05:00") from None
+    return moment
+
+
+def seconds(moment: datetime, zone: ZoneInfo | None) -> float:
+    """A time with no offset is the site's."""
+    return (moment if moment.tzinfo else moment.replace(tzinfo=zone)).timestamp()
+
+
+IsoTime = Annotated[datetime | None, BeforeValidator(_iso_time)]
+Id = Text | StrictInt | None
+Attributes = Annotated[dict[Text, Text | bool | int | float | None] | None, Field(max_length=MOST_ATTRIBUTES)]
 
 
 class Body(BaseModel):
@@ -39,15 +52,13 @@ class Body(BaseModel):
 
 class Record(Body):
     inputs: dict[str, Any]
-    patient_id: Text | StrictInt | None = Field(None, description="Logged, and never scored.")
-    encounter_id: Text | StrictInt | None = Field(None, description="Logged, to join the outcome later.")
-    as_of: Annotated[datetime | None, BeforeValidator(_iso_time)] = Field(
-        None, description="The moment that the inputs describe. Without an offset, in the server's time zone."
+    patient_id: Id = Field(None, description="Logged, and never scored.")
+    encounter_id: Id = Field(None, description="Logged, to join the outcome later.")
+    as_of: IsoTime = Field(
+        None, description="The moment that the inputs describe. Without an offset, in the site's time zone."
     )
-    attributes: dict[Text, Text | bool | int | float | None] | None = Field(
-        None,
-        max_length=MOST_ATTRIBUTES,
-        description="Such as sex or ward: logged for subgroups, never scored.",
+    attributes: Attributes = Field(
+        None, description="Such as sex or ward: logged for subgroups, never scored."
     )
 
 
@@ -60,9 +71,20 @@ class Batch(Body):
     records: list[Any]
 
 
+class Score(Record):
+    """What a vendor's model gave."""
+
+    inputs: dict[str, Any] = Field({}, description="Only to watch for drift.")
+    score: float = Field(strict=True, description="On the scale that the model was registered with.")
+
+
+class SingleScore(Score):
+    model: Text = Field(description="NAME for the live version, or NAME@VERSION.")
+
+
 Shape = TypeVar("Shape", bound=Body)
 _REMEDIES = {
-    "extra_forbidden": "not a field of this request; a model's inputs go inside `inputs`",
+    "extra_forbidden": "not a field of this request; see /docs. A model's inputs go inside `inputs`",
     "missing": "required",
     "model_type": "must be a JSON object",
     "dict_type": "must be a JSON object",
@@ -76,6 +98,12 @@ def decode(body: bytes) -> Any:
         return from_json(body.removeprefix(b"\xef\xbb\xbf"), allow_inf_nan=True)
     except ValueError as error:
         raise Problem(400, f"The body must be JSON in UTF-8: {error}.") from None
+
+
+def check_count(records: list[Any], command: str) -> None:
+    if len(records) > MOST_RECORDS:
+        detail = f"send at most {MOST_RECORDS:,} at a time, or use `{command}` on a file"
+        raise Problem(413, f"records: {detail}", [Fault("records", detail)])
 
 
 def check(shape: type[Shape], fields: Any) -> Shape:

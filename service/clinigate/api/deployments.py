@@ -2,7 +2,8 @@
 
 from collections import defaultdict
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from zoneinfo import ZoneInfo
 
 from clinigate.api.problems import Problem, logger
 from clinigate.contracts.eligibility import Eligibility
@@ -31,10 +32,19 @@ class Deployment:
     retired_inputs: frozenset[str]
     """Inputs that only retired versions take. Callers may still send them, so a rollback fails no request."""
     known_inputs: frozenset[str]
+    zone: ZoneInfo | None
 
     @property
     def live(self) -> bool:
         return self.primary.promotion.stage == "live"
+
+    def alone(self, version: str | None) -> "Deployment":
+        """One of a vendor's versions, by default the primary. A score is that version's and no other's."""
+        for served in (self.primary, *self.shadows):
+            if version in (None, str(served.promotion.version)):
+                return replace(self, primary=served, shadows=()) if self.shadows else self
+        detail = f"that version of {self.name} is neither live nor a shadow"
+        raise Problem(404, f"model: {detail}", [Fault("model", detail)])
 
 
 class Deployments:
@@ -66,7 +76,7 @@ class Deployments:
             by_model[version.model].append((promotion, models.get(version.sha256)))
         by_name = {}
         for name, members in sorted(by_model.items()):
-            served = [_serve(model, promotion) for promotion, model in members if model]
+            served = [serve(model, promotion) for promotion, model in members if model]
             # Neither a shadow nor the version before may stand in for a live one that will not load.
             if served and (members[0][1] or members[0][0].stage == "shadow"):
                 by_name[name] = self._deployment(name, served)
@@ -94,9 +104,12 @@ class Deployments:
             if version.stage != "registered":
                 with suppress(Damaged):
                     known.update(spec.name for spec in self._registry.manifest(version).inputs)
-        return Deployment(name, served[0], tuple(served[1:]), frozenset(known - current), frozenset(known))
+        zone = self._registry.store.settings.zone
+        return Deployment(
+            name, served[0], tuple(served[1:]), frozenset(known - current), frozenset(known), zone
+        )
 
 
-def _serve(model: Model, promotion: Promotion) -> Served:
+def serve(model: Model, promotion: Promotion) -> Served:
     rules = [Eligibility.model_validate(rule) for rule in promotion.eligibility]
     return Served(model, promotion, Scope(model.manifest, rules))

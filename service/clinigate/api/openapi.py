@@ -10,14 +10,15 @@ from typing import Any, NamedTuple
 from pydantic import BaseModel
 from pydantic.json_schema import models_json_schema
 
-from clinigate.api import job_shapes, responses
+from clinigate.api import job_shapes, outcome_shapes, responses
 from clinigate.api.alert_routes import Note
-from clinigate.api.bodies import MOST_RECORDS, Record
+from clinigate.api.bodies import MOST_RECORDS, Record, Score
 from clinigate.api.deployments import Deployment
 from clinigate.api.job_files import DOWNLOADS
 from clinigate.api.predictor import LONGEST_IDEMPOTENCY_KEY
 from clinigate.api.problems import MEDIA_TYPE
 from clinigate.contracts.inputs import Input
+from clinigate.monitoring.feeds.completeness import OutcomeStatus
 from clinigate.monitoring.watch.alerts import Alert
 from clinigate.monitoring.watch.results import AlertList
 
@@ -90,9 +91,51 @@ _LOCALIZATION = (
         Route("post", path, operation, summary, "admin", job_shapes.Decision, _CHANGE, body)
         for path, operation, summary, body in (
             (f"{_VERSION}/promote", "promote", "Serve a version, if the gate allows.", job_shapes.Promote),
-            ("/models/{name}/rollback", "rollback", "Put back what was live before.", job_shapes.RollBack),
+            (f"{_VERSION}/rollback", "rollback", "Put back what was live before it.", job_shapes.RollBack),
             (f"{_VERSION}/retire", "retire", "Stop serving a version.", job_shapes.Retire),
         )
+    ),
+)
+_SENDERS, _READING = "predict, admin", (400, 401, 403, 404, 503)
+_FEEDS = (
+    Route("post", "/scores", "sendScore", "Log a vendor's score.", _SENDERS, responses.ScoreAnswer, _SCORING),
+    Route("post", "/scores/batch", "sendScores", "Log many of them.", _SENDERS, "ScoreResults", _SCORING),
+    Route(
+        "post",
+        "/outcomes",
+        "sendOutcomes",
+        "Say what happened, for one encounter or many; a bad record gets its own error.",
+        _SENDERS,
+        outcome_shapes.OutcomesAnswer,
+        _SCORING,
+        outcome_shapes.OutcomesSent,
+    ),
+    Route(
+        "get",
+        "/outcomes/due",
+        "listDue",
+        "Encounters that are due an outcome. A predict key lists only its own.",
+        "any",
+        outcome_shapes.DuePage,
+        _READING,
+    ),
+    Route(
+        "get",
+        "/outcomes/status",
+        "getCompleteness",
+        "How complete outcomes are.",
+        _ANALYSTS,
+        OutcomeStatus,
+        _READING,
+    ),
+    Route(
+        "get",
+        "/predictions/{prediction_id}/outcomes",
+        "getOutcomeHistory",
+        "All that was said of its outcome.",
+        _ANALYSTS,
+        outcome_shapes.OutcomeHistory,
+        _READING,
     ),
 )
 ROUTES = (
@@ -137,6 +180,7 @@ ROUTES = (
         Route("post", f"/alerts/{{alert_id}}/{act}", f"{act}Alert", summary, _ANALYSTS, Alert, _CHANGE, Note)
         for act, summary in (("acknowledge", "Say that it is in hand."), ("resolve", "Close it."))
     ),
+    *_FEEDS,
     *_LOCALIZATION,
     Route("get", "/metrics", "getMetrics", "Prometheus metrics.", "any", None, (401,)),
     Route("get", "/health/live", "live", "Whether the process is up.", "", "Health", ()),
@@ -148,24 +192,35 @@ _IDEMPOTENCY_KEY = {
     "description": "A retry with the same key and body gets the first answer, and is not logged again.",
     "schema": {"type": "string", "minLength": 1, "maxLength": LONGEST_IDEMPOTENCY_KEY},
 }
+_MODEL = {"name": "model", "in": "query", "required": True, "schema": {"type": "string"}}
+_PARAMETERS: dict[str, list[Schema]] = {
+    "sendOutcomes": [_IDEMPOTENCY_KEY],
+    "listDue": [_MODEL, {"name": "after", "in": "query", "schema": {"type": "integer"}}],
+    "getCompleteness": [_MODEL],
+}
 
 
 def document(deployments: Iterable[Deployment]) -> Schema:
     schemas = dict(_fixed_schemas())
-    examples: dict[str, Schema] = {"predict": {}, "predictBatch": {}}
+    examples: dict[str, Schema] = {"predict": {}, "predictBatch": {}, "sendScore": {}, "sendScores": {}}
     for deployment in deployments:
         name = deployment.name
-        record = schemas["Record"]["properties"] | {"inputs": _ref(f"{name}.inputs")}
-        model = {"model": {"type": "string", "const": name}}
-        records = {"type": "array", "maxItems": MOST_RECORDS, "items": _object(record, ["inputs"])}
+        manifest = deployment.primary.model.manifest
+        shape, one, many = (
+            ("Score", "sendScore", "sendScores") if manifest.vendor else ("Record", "predict", "predictBatch")
+        )
+        record, required = (
+            schemas[shape]["properties"] | {"inputs": _ref(f"{name}.inputs")},
+            schemas[shape]["required"],
+        )
+        named = {"pattern": f"^{name}(@[0-9]+)?$"} if manifest.vendor else {"const": name}
+        model = {"model": {"type": "string", **named}}
+        records = {"type": "array", "maxItems": MOST_RECORDS, "items": _object(record, required)}
         schemas[f"{name}.inputs"] = _inputs(deployment)
-        schemas[f"{name}.predict"] = _object(model | record, ["model", "inputs"])
-        schemas[f"{name}.predictBatch"] = _object(model | {"records": records}, ["model", "records"])
-        example = responses.ServedModel.of(deployment).example
-        examples["predict"][name] = {"value": example}
-        examples["predictBatch"][name] = {
-            "value": {"model": name, "records": [{"inputs": example["inputs"]}]}
-        }
+        schemas[f"{name}.{one}"] = _object(model | record, ["model", *required])
+        schemas[f"{name}.{many}"] = _object(model | {"records": records}, ["model", "records"])
+        examples[one][name] = {"value": {"model": name, **manifest.example}}
+        examples[many][name] = {"value": {"model": name, "records": [manifest.example]}}
     paths: dict[str, Schema] = {}
     for route in ROUTES:
         paths.setdefault(route.path, {})[route.method] = _operation(route, examples.get(route.operation))
@@ -199,7 +254,8 @@ def _operation(route: Route, examples: Schema | None) -> Schema:
         "parameters": [
             {"name": name, "in": "path", "required": True, "schema": {"type": "string"}}
             for name in re.findall(r"{(\w+)}", route.path)
-        ],
+        ]
+        + _PARAMETERS.get(route.operation, []),
         "responses": {"200": {"description": "OK", "content": content}, **failures},
     }
     if route.body:
@@ -244,7 +300,9 @@ def _input(spec: Input) -> Schema:
 @cache
 def _fixed_schemas() -> Schema:
     named = (shape for route in ROUTES for shape in (route.answer, route.body) if shape)
-    shapes = dict.fromkeys(map(_shape, (Record, responses.Problem, *named)))
+    shapes = dict.fromkeys(
+        map(_shape, (Record, Score, outcome_shapes.OutcomeRecord, responses.Problem, *named))
+    )
     _, definitions = models_json_schema(
         [(shape, "validation") for shape in shapes], ref_template="#/components/schemas/{model}"
     )

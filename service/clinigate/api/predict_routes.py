@@ -1,4 +1,4 @@
-"""The scoring routes, as bare ASGI ahead of Litestar, whose routing and middleware would halve their rate."""
+"""The routes that feed the log, as bare ASGI ahead of Litestar, whose routing would halve their rate."""
 
 import time
 from collections.abc import Awaitable, Callable
@@ -8,13 +8,14 @@ from litestar.types import ASGIApp, Receive, Scope, Send
 from pydantic_core import to_json
 
 from clinigate.api.access import MAY_PREDICT
+from clinigate.api.outcomes import OutcomeDesk
 from clinigate.api.predictor import Predictor
 from clinigate.api.problems import MEDIA_TYPE, Problem, as_problem
 from clinigate.api.service import Service
 from clinigate.store.keys import Key
 from clinigate.store.predictions import Answer
 
-LARGEST_BODY_MB = {"/predict": 1, "/predict/batch": 16}
+LARGEST_BODY_MB = {"/predict": 1, "/predict/batch": 16, "/scores": 1, "/scores/batch": 16, "/outcomes": 16}
 _NO_STORE = (b"cache-control", b"no-store")
 _ANSWER = ((b"content-type", b"application/json"), _NO_STORE)
 _REPLAY = (*_ANSWER, (b"idempotent-replayed", b"true"))
@@ -24,8 +25,14 @@ Respond = Callable[[bytes, Key, str | None], Awaitable[bytes | Answer]]
 
 
 def predict_routes(service: Service) -> dict[str, ASGIApp]:
-    predictor = Predictor(service)
-    responders = {"/predict": predictor.one, "/predict/batch": predictor.many}
+    predictor, vendors = Predictor(service), Predictor(service, vendors=True)
+    responders = {
+        "/predict": predictor.one,
+        "/predict/batch": predictor.many,
+        "/scores": vendors.one,
+        "/scores/batch": vendors.many,
+        "/outcomes": OutcomeDesk(service.store).respond,
+    }
     return {path: _route(path, respond, service) for path, respond in responders.items()}
 
 

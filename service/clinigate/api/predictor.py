@@ -1,4 +1,4 @@
-"""What /predict and /predict/batch do with a body."""
+"""What /predict, /scores and their batches do with a body."""
 
 import asyncio
 import hashlib
@@ -11,7 +11,7 @@ from pydantic_core import to_json
 
 from clinigate.api import bodies
 from clinigate.api.batching import Job, Unscored
-from clinigate.api.bodies import MOST_RECORDS, Batch, Record, Single
+from clinigate.api.bodies import Batch, Record, Score, Single, SingleScore
 from clinigate.api.deployments import Deployment
 from clinigate.api.problems import Problem, as_problem
 from clinigate.api.scoring import Accepted, Scored, accept, score
@@ -22,41 +22,59 @@ from clinigate.store.keys import Key
 from clinigate.store.predictions import Answer, Entry, Retry
 
 LONGEST_IDEMPOTENCY_KEY = 255
+NOT_AN_OBJECT = Fault("body", "must be a JSON object")
 
 
 class Predictor:
     """Each method gives the body to send or, for a retry, the earlier `Answer`."""
 
-    def __init__(self, service: Service) -> None:
+    def __init__(self, service: Service, vendors: bool = False) -> None:
+        """With `vendors`, each record brings its own score."""
         self._service = service
+        self._vendors = vendors
         # Off the event loop, and one at a time, so that single requests keep moving and memory stays level.
         self._batches = ThreadPoolExecutor(1, "batches")
 
     async def one(self, body: bytes, caller: Key, idempotency_key: str | None) -> bytes | Answer:
-        fields, retry = _read(body, caller, idempotency_key)
+        fields, retry = read_request(body, caller, idempotency_key)
 
         async def prepare() -> Job:
-            request = bodies.check(Single, fields)
-            deployment = await self._service.deployment(request.model)
-            return Unscored(deployment, self._accept(deployment, request, caller), retry)
+            name = fields.get("model") if type(fields) is dict else None
+            if type(name) is not str:
+                raise BadRecord(
+                    [Fault("model", "required, as text") if type(fields) is dict else NOT_AN_OBJECT]
+                )
+            deployment, shape = await self._deployment(name), SingleScore if self._vendors else Single
+            return Unscored(deployment, self._accept(deployment, shape, fields, caller), retry)
 
         return await self._answer(prepare, retry)
 
     async def many(self, body: bytes, caller: Key, idempotency_key: str | None) -> bytes | Answer:
         loop = asyncio.get_running_loop()
-        fields, retry = await loop.run_in_executor(self._batches, _read, body, caller, idempotency_key)
+        fields, retry = await loop.run_in_executor(self._batches, read_request, body, caller, idempotency_key)
 
         async def prepare() -> Job:
             request = bodies.check(Batch, fields)
-            if len(request.records) > MOST_RECORDS:
-                detail = f"send at most {MOST_RECORDS:,} at a time, or use `clinigate score` on a file"
-                raise Problem(413, f"records: {detail}", [Fault("records", detail)])
-            deployment = await self._service.deployment(request.model)
+            bodies.check_count(
+                request.records, "clinigate scores import" if self._vendors else "clinigate score"
+            )
+            deployment = await self._deployment(request.model)
             return await loop.run_in_executor(
                 self._batches, self._score_all, deployment, request.records, caller, retry
             )
 
         return await self._answer(prepare, retry)
+
+    async def _deployment(self, model: str) -> Deployment:
+        name, at, version = model.partition("@") if self._vendors else (model, "", "")
+        deployment = await self._service.deployment(name)
+        if (deployment.primary.model.manifest.vendor is not None) == self._vendors:
+            return deployment.alone(version if at else None) if self._vendors else deployment
+        if self._vendors:
+            raise BadRecord([Fault("model", f"Clinigate scores {name} itself; send its inputs to /predict")])
+        raise BadRecord(
+            [Fault("model", f"{name} is a vendor's model, which only it can run; send its scores to /scores")]
+        )
 
     async def _answer(self, prepare: Callable[[], Awaitable[Job]], retry: Retry | None) -> bytes | Answer:
         try:
@@ -71,16 +89,13 @@ class Predictor:
             result = earlier
         if isinstance(result, Problem):
             raise result
-        if retry and isinstance(result, Answer) and result.request_sha256 != retry.request_sha256:
-            raise BadRecord(
-                [Fault("Idempotency-Key", "already used with another body; use a new key for each request")]
-            )
-        return result
+        return check_replay(result, retry) if retry and isinstance(result, Answer) else result
 
-    def _accept(self, deployment: Deployment, record: Record, caller: Key) -> Accepted:
+    def _accept(self, deployment: Deployment, shape: type[Record], fields: Any, caller: Key) -> Accepted:
         try:
-            return accept(deployment, record, caller.id)
-        except BadRecord:
+            return accept(deployment, bodies.check(shape, fields), caller.id)
+        except BadRecord as error:
+            self._service.refusals.count(deployment, error.faults)
             self._service.metrics.refused(deployment.name).inc()
             raise
 
@@ -90,7 +105,7 @@ class Predictor:
         checked: list[Accepted | Problem] = []
         for fields in records:
             try:
-                checked.append(self._accept(deployment, bodies.check(Record, fields), caller))
+                checked.append(self._accept(deployment, Score if self._vendors else Record, fields, caller))
             except BadRecord as error:
                 checked.append(as_problem(error))
         scores = iter(score(deployment, [item for item in checked if isinstance(item, Accepted)]))
@@ -103,7 +118,15 @@ class Predictor:
         return Entry(rows, to_json({"results": answers}), retry)
 
 
-def _read(body: bytes, caller: Key, idempotency_key: str | None) -> tuple[Any, Retry | None]:
+def check_replay(earlier: Answer, retry: Retry) -> Answer:
+    if earlier.request_sha256 != retry.request_sha256:
+        raise BadRecord(
+            [Fault("Idempotency-Key", "already used with another body; use a new key for each request")]
+        )
+    return earlier
+
+
+def read_request(body: bytes, caller: Key, idempotency_key: str | None) -> tuple[Any, Retry | None]:
     fields = bodies.decode(body)
     if idempotency_key is None:
         return fields, None

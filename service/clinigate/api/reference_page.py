@@ -14,5 +14,5 @@ _templates = Environment(loader=PackageLoader("clinigate.api"), autoescape=True)
 
 def render(deployments: Iterable[Deployment], address: str) -> str:
     models = [ServedModel.of(deployment) for deployment in deployments]
-    examples = {model.name: curl_line(address, "$KEY", model.example) for model in models}
+    examples = {model.name: curl_line(address, "$KEY", model.example, model.route) for model in models}
     return _templates.get_template("reference.html").render(routes=ROUTES, models=models, examples=examples)

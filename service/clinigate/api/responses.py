@@ -3,11 +3,12 @@
 from datetime import datetime
 from typing import Any, Literal, Self
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, RootModel
 
 from clinigate.api.deployments import Deployment
 from clinigate.contracts.inputs import Input
 from clinigate.contracts.manifest import Outcome
+from clinigate.contracts.vendor import Vendor
 
 
 class FieldError(BaseModel):
@@ -36,12 +37,32 @@ class Prediction(BaseModel):
     warnings: list[str]
 
 
+class Points(BaseModel):
+    """The answer for a vendor's model that gives points."""
+
+    prediction_id: str
+    model: str
+    version: int
+    value: float | None
+    unit: Literal["points"]
+    flagged: bool | None
+    warnings: list[str]
+
+
+class ScoreAnswer(RootModel[Prediction | Points]):
+    pass
+
+
 class RefusedRecord(BaseModel):
     error: Problem
 
 
 class BatchResults(BaseModel):
     results: list[Prediction | RefusedRecord] = Field(description="One for each record, in order.")
+
+
+class ScoreResults(BaseModel):
+    results: list[Prediction | Points | RefusedRecord] = Field(description="One for each record, in order.")
 
 
 class ShadowScore(BaseModel):
@@ -55,10 +76,17 @@ class LoggedPrediction(Prediction):
     at: datetime
     patient_id: str | None
     encounter_id: str | None
-    as_of: datetime | None
+    as_of: datetime = Field(description="As sent, or else when it arrived.")
     inputs: dict[str, Any]
     attributes: dict[str, Any] | None
     shadows: list[ShadowScore] | None = Field(description="Null for a key with the role predict.")
+
+
+class LoggedPoints(LoggedPrediction):
+    """Points are not a risk, so `risk` is null."""
+
+    value: float | None
+    unit: Literal["points"] = "points"
 
 
 class ServedModel(BaseModel):
@@ -74,7 +102,12 @@ class ServedModel(BaseModel):
     moment: str
     outcome: Outcome
     inputs: list[Input]
-    example: dict[str, Any] = Field(description="A body for /predict, with a made-up patient.")
+    vendor: Vendor | None = Field(description="Set if its scores are sent to /scores, not asked of /predict.")
+    example: dict[str, Any] = Field(description="A body for that route, with a made-up patient.")
+
+    @property
+    def route(self) -> str:
+        return "/scores" if self.vendor else "/predict"
 
     @classmethod
     def of(cls, deployment: Deployment) -> Self:
@@ -93,7 +126,8 @@ class ServedModel(BaseModel):
             moment=manifest.moment,
             outcome=manifest.outcome,
             inputs=list(manifest.inputs),
-            example={"model": deployment.name, "inputs": manifest.probes[0].inputs},
+            vendor=manifest.vendor,
+            example={"model": deployment.name, **manifest.example},
         )
 
 

@@ -1,6 +1,9 @@
-"""Every route but the two that score."""
+"""Routes for reading the log, the models and the server's state."""
 
 import asyncio
+from collections.abc import Collection
+from contextlib import suppress
+from functools import cache
 from typing import Any
 
 from litestar import Controller, Request, Response, get
@@ -10,17 +13,35 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 from clinigate.api import openapi, reference_page
 from clinigate.api.access import MAY_READ_LOG
 from clinigate.api.problems import Problem
-from clinigate.api.responses import Health, LoggedPrediction, ServedModel, ServedModels, ShadowScore
+from clinigate.api.responses import (
+    Health,
+    LoggedPoints,
+    LoggedPrediction,
+    ServedModel,
+    ServedModels,
+    ShadowScore,
+)
 from clinigate.api.scoring import SILENT_WARNING
 from clinigate.api.service import Service
-from clinigate.store.keys import Key
+from clinigate.contracts.errors import Damaged
+from clinigate.registry import Registry
+from clinigate.store.database import Store
+from clinigate.store.keys import Key, Role
 from clinigate.store.predictions import read_prediction
 
 AnyRequest = Request[Any, Any, Any]
 
 
-async def _caller(request: AnyRequest, service: Service) -> Key:
-    return await service.access.caller(request.headers.get("authorization", "").encode("latin-1"))
+async def caller_of(request: AnyRequest, service: Service, roles: Collection[Role] | None = None) -> Key:
+    return await service.access.caller(request.headers.get("authorization", "").encode("latin-1"), roles)
+
+
+@cache
+def _gives_points(store: Store, version: str) -> bool:
+    registry = Registry(store)
+    with suppress(Damaged):  # its log can still be read
+        return registry.manifest(registry.find(version)).points
+    return False
 
 
 class WithKey(Controller):
@@ -28,13 +49,13 @@ class WithKey(Controller):
 
     @get("/models")
     async def models(self, request: AnyRequest, service: Service) -> ServedModels:
-        await _caller(request, service)
+        await caller_of(request, service)
         await service.refresh_deployments()
         return ServedModels(models=[ServedModel.of(found) for found in service.deployments.by_name.values()])
 
     @get("/predictions/{prediction_id:str}")
     async def prediction(self, request: AnyRequest, service: Service, prediction_id: str) -> LoggedPrediction:
-        caller = await _caller(request, service)
+        caller = await caller_of(request, service)
         rows = await asyncio.to_thread(read_prediction, service.store, prediction_id)
         reads_all = caller.role in MAY_READ_LOG
         if not rows or not (reads_all or rows[0]["key_id"] == caller.id):
@@ -44,11 +65,14 @@ class WithKey(Controller):
         if answered["stage"] == "shadow":
             shown |= {"risk": None, "flagged": None, "warnings": [SILENT_WARNING, *shown["warnings"]]}
         shadows = [ShadowScore(**row) for row in rows if row["stage"] == "shadow"]
-        return LoggedPrediction(**shown, shadows=shadows if reads_all else None)
+        shown["shadows"] = shadows if reads_all else None
+        if await asyncio.to_thread(_gives_points, service.store, f"{shown['model']}@{shown['version']}"):
+            return LoggedPoints(**shown | {"risk": None, "value": shown["risk"]})
+        return LoggedPrediction(**shown)
 
     @get("/metrics")
     async def metrics(self, request: AnyRequest, service: Service) -> Response[bytes]:
-        await _caller(request, service)
+        await caller_of(request, service)
         exposition = await asyncio.to_thread(service.metrics.exposition)
         return Response(exposition, headers={"content-type": CONTENT_TYPE_PLAIN_0_0_4})
 

@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from pydantic_core import to_json
 
-from clinigate.api.bodies import Record
+from clinigate.api.bodies import Record, Score, seconds
 from clinigate.api.deployments import Deployment, Served
 from clinigate.api.problems import Problem, log_without_values
 from clinigate.inference.model import NO_RISK
-from clinigate.inference.records import BadRecord
+from clinigate.inference.records import BadRecord, Fault
 from clinigate.store.predictions import Logged
 
 SILENT_WARNING = "This model is running silently: the request was logged, and no risk is given"
@@ -25,9 +25,11 @@ class Accepted(NamedTuple):
     """A record that the primary version can score."""
 
     record: Record
-    key_id: int
+    key_id: int | None
     row: list[float]
     warnings: list[str]
+    score: float | None = None
+    """A vendor's, as it is logged."""
 
 
 class Scored(NamedTuple):
@@ -38,21 +40,31 @@ class Scored(NamedTuple):
 def accept(deployment: Deployment, record: Record, key_id: int) -> Accepted:
     """Raises `BadRecord`, before the record can share a batch with anyone else's."""
     row, warnings = _encode(deployment, deployment.primary, record)
+    if (vendor := deployment.primary.model.manifest.vendor) and isinstance(record, Score):
+        if not vendor.limits[0] <= record.score <= vendor.limits[1]:
+            raise BadRecord([Fault("score", f"must be {vendor.expected}")])
+        # What its maker did about a missing input is not known.
+        warnings = deployment.primary.scope.warnings(row, record.attributes)
+        return Accepted(record, key_id, row, warnings, vendor.logged(record.score))
     if deployment.retired_inputs:
         unused = sorted(deployment.retired_inputs.intersection(record.inputs))
         warnings += [f"{name} was ignored; only a retired version takes it" for name in unused]
     return Accepted(record, key_id, row, warnings)
 
 
-def score(deployment: Deployment, accepted: Sequence[Accepted]) -> list[Scored | Problem]:
+def score(
+    deployment: Deployment, accepted: Sequence[Accepted], now: float | None = None
+) -> list[Scored | Problem]:
     if not accepted:
         return []
-    now = time.time()
+    now = now or time.time()
     results: list[Scored | Problem] = []
     primary, live = deployment.primary, deployment.live
     decision = primary.promotion
-    scores = _scores(primary, [item.row for item in accepted])
-    for (record, key_id, _, warnings), prediction_id, (encoded, risk, flagged) in zip(
+    vendor = primary.model.manifest.vendor
+    sent = [item.score for item in accepted] if vendor else None
+    scores = _scores(primary, [item.row for item in accepted], sent)
+    for (record, key_id, _, warnings, _), prediction_id, (encoded, risk, flagged) in zip(
         accepted, _new_ids(now, len(accepted)), scores, strict=True
     ):
         if risk is None and live:
@@ -66,6 +78,8 @@ def score(deployment: Deployment, accepted: Sequence[Accepted]) -> list[Scored |
             "flagged": flagged if live else None,
             "warnings": warnings if live else [SILENT_WARNING, *warnings],
         }
+        if vendor and vendor.scale == "points":
+            answer |= {"value": answer.pop("risk"), "unit": "points"}
         logged = Logged(
             prediction_id,
             decision.version,
@@ -76,7 +90,7 @@ def score(deployment: Deployment, accepted: Sequence[Accepted]) -> list[Scored |
             key_id,
             None if record.patient_id is None else str(record.patient_id),
             None if record.encounter_id is None else str(record.encounter_id),
-            record.as_of.timestamp() if record.as_of else now,
+            seconds(record.as_of, deployment.zone) if record.as_of else now,
             _json(record.inputs),
             _json(record.attributes) if record.attributes else None,
             encoded,
@@ -131,10 +145,10 @@ def _encode(deployment: Deployment, served: Served, record: Record) -> tuple[lis
     return row, warnings
 
 
-def _scores(served: Served, rows: list[list[float]]) -> list[Scores]:
+def _scores(served: Served, rows: list[list[float]], sent: list[float | None] | None = None) -> list[Scores]:
     matrix = np.array(rows, dtype="<f4")
     try:
-        risks = served.model.risks(matrix)
+        risks = served.model.risks(matrix) if sent is None else np.array(sent)
     except Exception as error:  # noqa: BLE001  (ONNX Runtime's errors share no narrower base)
         if len(rows) > 1:  # find the row at fault, so that it fails alone
             return [result for row in rows for result in _scores(served, [row])]

@@ -35,7 +35,11 @@ class Service:
     @asynccontextmanager
     async def running(self, _: object) -> AsyncIterator[None]:
         await self._refresh()
-        tasks = [asyncio.create_task(self.batcher.run()), asyncio.create_task(self._follow()), asyncio.create_task(self._save_refusals())]
+        tasks = [
+            asyncio.create_task(self.batcher.run()),
+            asyncio.create_task(self._follow()),
+            asyncio.create_task(self._save_refusals()),
+        ]
         try:
             yield
         finally:

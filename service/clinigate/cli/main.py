@@ -14,6 +14,7 @@ from clinigate.cli import (
     demo,
     keys,
     models,
+    outcomes,
     plans,
     recalibrate,
     sample_size,
@@ -21,6 +22,7 @@ from clinigate.cli import (
     serve,
     train,
     validate,
+    vendors,
 )
 from clinigate.cli.output import messages, plain, print_json, say
 from clinigate.contracts.errors import BadInput, ClinigateError
@@ -36,10 +38,13 @@ app = typer.Typer(
 for command in (demo, train, validate, sample_size, recalibrate, score, serve):
     app.add_typer(command.app)
 models.app.add_typer(cards.app)
+models.app.add_typer(vendors.models)
 for name, group, summary in (
     ("datasets", datasets, "Prepare public or simulated data."),
     ("plan", plans, "Draft a validation plan."),
     ("models", models, "List, promote, roll back, export and import versions."),
+    ("outcomes", outcomes, "Import outcomes, and see which are due."),
+    ("scores", vendors, "Log a vendor's scores."),
     ("alerts", alerts, "List, acknowledge and resolve monitoring's alerts."),
     ("keys", keys, "Create and revoke API keys."),
     ("audit", audit, "Read the audit trail."),

@@ -79,6 +79,8 @@ def _facts(details: "Details") -> list[tuple[str, object]]:
         ("Outcome", manifest.outcome.description or manifest.outcome.column),
         ("Horizon", horizon and f"{horizon:g} days"),
         ("Used", manifest.moment),
+        ("Vendor", manifest.vendor and f"{manifest.vendor.maker} {manifest.vendor.release}".strip()),
+        ("Its scores", manifest.vendor and manifest.vendor.expected),
         ("Parent", manifest.recalibration and manifest.recalibration.parent),
         (
             "Held out",
@@ -130,7 +132,7 @@ def _report(decision: "Promotion", as_json: bool) -> None:
     if decision.threshold is None:
         say(f"It flags nobody, because {source} has no threshold.")
     else:
-        say(f"It flags a risk of {decision.threshold:g} or more, the threshold of {source}.")
+        say(f"It flags a score of {decision.threshold:g} or more, the threshold of {source}.")
 
 
 @app.command()

@@ -16,11 +16,16 @@ def _option(metavar: str, text: str) -> Any:
 
 @app.command()
 def validate(
-    file: Annotated[Path, typer.Argument(metavar="FILE", help="Past patients, or repeated scores.")],
+    file: Annotated[
+        Path | None, typer.Argument(metavar="FILE", help="Past patients, or repeated scores.")
+    ] = None,
     model: Annotated[
         str | None, _option("NAME[@VERSION]", "A registered model; by default its newest version.")
     ] = None,
-    score: Annotated[str | None, _option("COL", "Anyone's scores, in place of --model.")] = None,
+    from_log: Annotated[
+        bool, typer.Option("--from-log", help="In place of FILE, the model's matured predictions.")
+    ] = False,
+    score: Annotated[str | None, _option("COL", "Anyone's scores, or those of a vendor's --model.")] = None,
     outcome: Annotated[
         str | None, _option("COL", "What happened. A blank is missing, never a negative.")
     ] = None,
@@ -89,6 +94,7 @@ def validate(
     result = sdk.validate(
         file,
         model=model,
+        from_log=from_log,
         score=score,
         outcome=outcome,
         positive=positive,

@@ -29,15 +29,22 @@ if TYPE_CHECKING:
     from clinigate.sdk.models import retire as retire
     from clinigate.sdk.models import rollback as rollback
     from clinigate.sdk.models import show_model as show_model
+    from clinigate.sdk.outcomes import import_outcomes as import_outcomes
+    from clinigate.sdk.outcomes import outcome_status as outcome_status
+    from clinigate.sdk.outcomes import outcomes_due as outcomes_due
+    from clinigate.sdk.outcomes import reporting_lag as reporting_lag
+    from clinigate.sdk.outcomes import withdraw_declarations as withdraw_declarations
     from clinigate.sdk.plans import draft_plan as draft_plan
     from clinigate.sdk.recalibration import recalibrate as recalibrate
     from clinigate.sdk.recalibration import recalibrate_scores as recalibrate_scores
     from clinigate.sdk.sample_sizes import sample_size as sample_size
+    from clinigate.sdk.scores import import_scores as import_scores
     from clinigate.sdk.scoring import score as score
     from clinigate.sdk.serving import serve as serve
     from clinigate.sdk.training import recipe_text as recipe_text
     from clinigate.sdk.training import train as train
     from clinigate.sdk.validation import validate as validate
+    from clinigate.sdk.vendors import register_vendor as register_vendor
 
 _FUNCTIONS = {
     "alerts": ["acknowledge_alert", "list_alerts", "resolve_alert"],
@@ -55,13 +62,22 @@ _FUNCTIONS = {
         "rollback",
         "show_model",
     ],
+    "outcomes": [
+        "import_outcomes",
+        "outcome_status",
+        "outcomes_due",
+        "reporting_lag",
+        "withdraw_declarations",
+    ],
     "plans": ["draft_plan"],
     "recalibration": ["recalibrate", "recalibrate_scores"],
     "sample_sizes": ["sample_size"],
+    "scores": ["import_scores"],
     "scoring": ["score"],
     "serving": ["serve"],
     "training": ["recipe_text", "train"],
     "validation": ["validate"],
+    "vendors": ["register_vendor"],
 }
 _MODULES = {function: module for module, functions in _FUNCTIONS.items() for function in functions}
 

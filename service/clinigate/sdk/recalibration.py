@@ -1,5 +1,6 @@
 """Correcting a model's risks to this site's patients."""
 
+import shlex
 from datetime import date
 from pathlib import Path
 
@@ -65,6 +66,12 @@ def recalibrate(
     registry = open_registry(home)
     version = registry.find(model)
     parent = registry.load(version)
+    if vendor := parent.manifest.vendor:
+        raise BadInput(
+            f"{version} is a vendor's model, which Clinigate cannot change. For a table from its scores to "
+            f"local risks: clinigate recalibrate FILE --score {shlex.quote(vendor.score)} --scale "
+            f"{vendor.scale} --outcome {shlex.quote(parent.manifest.outcome.column)}"
+        )
     cohort = with_patient_ids(score_cohort(data, plan, parent, registry.fitted_patients(parent.manifest)))
     if cohort.scale == "points":
         raise Refused(

@@ -54,6 +54,11 @@ def score(
     version = _chosen(registry, model)
     loaded = registry.load(version)
     manifest = loaded.manifest
+    if manifest.vendor:
+        raise BadInput(
+            f"{version} is a vendor's model, which only it can run. To log its scores: "
+            f"clinigate scores import FILE --model {version}"
+        )
     _, threshold, rules = pinned(registry, version, manifest)
     plan = Plan.of(plan).model_copy(update={"eligibility": tuple(map(Eligibility.model_validate, rules))})
     always = [SIMULATED_WARNING] * manifest.simulated + [f"{version} is not live"] * (version.stage != "live")

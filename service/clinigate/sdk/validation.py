@@ -11,10 +11,12 @@ from clinigate.cohorts import Data, column_names, find_column, write_left_out
 from clinigate.contracts.errors import BadInput, NotFound
 from clinigate.contracts.files import replacing
 from clinigate.contracts.plan import Plan
+from clinigate.monitoring.references import reference_of
 from clinigate.validation.analysis import analyse
 from clinigate.validation.planning import combine_plan, patient_rules
 from clinigate.validation.result import Validation
-from clinigate.validation.study import RISK, Candidate, Study
+from clinigate.validation.study import Candidate, Study
+from clinigate.validation.vendors import of_vendor
 
 if TYPE_CHECKING:
     from clinigate.registry import Registry
@@ -30,9 +32,10 @@ OUTPUTS = REPORT, JSON, LEFT_OUT, EVENTS_LEFT_OUT = (
 
 
 def validate(
-    data: Data,
+    data: "Data | None" = None,
     *,
     model: str | None = None,
+    from_log: bool = False,
     score: str | None = None,
     outcome: str | None = None,
     positive: str | None = None,
@@ -69,7 +72,8 @@ def validate(
 
     Name a registered `model` (`NAME` is its newest version), whose result is stored for the go-live gate, or
     a `score` column and an `outcome`. With `events`, the scores are repeated ones, and `encounter`, `time`
-    and `onset` name the columns that join the two tables.
+    and `onset` name the columns that join the two tables. A vendor's `model` reads its `score` column.
+    With `from_log` in place of `data`, the cohort is the version's matured predictions and their outcomes.
 
     Other arguments override the field of the same name in `plan`, except that `subgroups` add to the plan's
     or the manifest's. The first of `thresholds` is the chosen one. `compare` is a column or another model.
@@ -103,20 +107,22 @@ def validate(
         decimal=decimal,
         min_cell=min_cell,
     )
-    _check_choice(chosen, model, bool(score or scale), events is not None)
+    candidate = _candidate(model, home) if model else None
+    if from_log:
+        _check_log(
+            candidate, data, events, score, outcome, scale, compare, positive, patient, encounter, time
+        )
+    elif not (candidate and candidate.model.manifest.vendor):
+        _check_choice(chosen, model, bool(score or scale), events is not None)
     if out is not None:
         _check_folder(Path(out), [data, events, reference, plan])
     subgroups = [subgroups] if isinstance(subgroups, str) else subgroups
-    rival = _rival(data, chosen, events is not None, home)
-    chosen = chosen.model_copy(update={"compare": None}) if rival else chosen
-    if model:
-        chosen = chosen.model_copy(update={"score": None, "scale": None})
-        study = Study.of_model(data, _candidate(model, home), chosen, subgroups, thresholds)
-    elif events is not None:
-        study = Study.of_repeated(data, events, chosen, subgroups, thresholds)
+    if from_log and candidate:
+        from clinigate.monitoring.feeds.silent_runs import of_log  # it loads pandas
+
+        study = of_log(_registry(home), candidate, chosen, subgroups, thresholds)
     else:
-        study = Study.of_scores(data, chosen, subgroups, thresholds)
-    study = study.compared_with(rival) if rival else study
+        study = _of_file(data, events, candidate, chosen, subgroups, thresholds, home)
     if job:
         return _for_job(job, study, home)
     result = analyse(study, reference)
@@ -125,6 +131,40 @@ def validate(
     if out is not None:
         _write(Path(out), study, result)
     return result
+
+
+def _of_file(
+    data: "Data | None",
+    events: "Data | None",
+    candidate: Candidate | None,
+    plan: Plan,
+    subgroups: Sequence[str],
+    thresholds: Sequence[float | str],
+    home: "Home",
+) -> Study:
+    if data is None:
+        raise BadInput("Give a FILE of past patients, or --model NAME@VERSION --from-log.")
+    rival = _rival(data, plan, events is not None, home)
+    plan = plan.model_copy(update={"compare": None}) if rival else plan
+    if candidate and candidate.model.manifest.vendor:
+        study = of_vendor(data, events, candidate, plan, subgroups, thresholds)
+    elif candidate:
+        plan = plan.model_copy(update={"score": None, "scale": None})
+        study = Study.of_model(data, candidate, plan, subgroups, thresholds)
+    elif events is not None:
+        study = Study.of_repeated(data, events, plan, subgroups, thresholds)
+    else:
+        study = Study.of_scores(data, plan, subgroups, thresholds)
+    return study.compared_with(rival) if rival else study
+
+
+def _check_log(candidate: Candidate | None, *of_a_file: object) -> None:
+    if candidate is None:
+        raise BadInput("Say whose log to read: --model NAME@VERSION --from-log.")
+    if any(given is not None for given in of_a_file):
+        raise BadInput(
+            "--from-log reads the log, so it takes no FILE and no option that names a file's column."
+        )
 
 
 def _for_job(job: "Run", study: Study, home: "Home") -> Validation:
@@ -185,7 +225,7 @@ def _candidate(name: str, home: "Home") -> Candidate:
         sha256=version.sha256,
         model=model,
         fitted=fitted,
-        fitted_here=bool(fitted) or version.origin != "imported",
+        fitted_here=bool(fitted) or version.origin not in ("imported", "vendor"),
         times_tested=len(registry.validations(version)),
     )
 
@@ -205,7 +245,6 @@ def _rival(data: Data, plan: Plan, repeated: bool, home: "Home") -> Candidate | 
 
 def _record(study: Study, result: Validation, home: "Home", also: Callable[..., None] | None = None) -> None:
     registry = _registry(home)
-    inputs = {name: found.model_dump(mode="json") for name, found in study.distributions.items()}
     registry.record_validation(
         registry.find(result.model.title),
         verdict=result.verdict,
@@ -213,14 +252,7 @@ def _record(study: Study, result: Validation, home: "Home", also: Callable[..., 
         threshold=result.threshold,
         eligibility=patient_rules(study.plan),
         result=result.model_dump(mode="json"),
-        reference={
-            "risk": inputs.pop(RISK),
-            "inputs": inputs,
-            "rows": result.overall.n,
-            "patients": result.cohort.patients,
-            "events": result.overall.events,
-            "bands": {name: group.cuts for name, group in study.analysed.subgroups.items() if group.cuts},
-        },
+        reference=reference_of(study).model_dump(mode="json"),
         plan_sha256=result.plan_sha256,
         data_sha256=result.cohort.sha256,
         also=also,

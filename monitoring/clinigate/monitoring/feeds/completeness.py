@@ -2,24 +2,25 @@
 
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
+from pydantic import BaseModel
 from sqlalchemy import Connection
 
 from clinigate.contracts.errors import NotFound
-from clinigate.monitoring.feeds.following import catch_up
-from clinigate.monitoring.feeds.lookups import fetch, read_rules
-from clinigate.monitoring.feeds.statements import EVENT, UNCLEAR
+from clinigate.monitoring.feeds.clock import instant
+from clinigate.monitoring.feeds.encounters import gather
+from clinigate.monitoring.feeds.following import catch_up, whole_encounters
+from clinigate.monitoring.feeds.lookups import fetch, models_of, read_rules
+from clinigate.monitoring.feeds.statements import EVENT, UNCLEAR, Statement
 from clinigate.monitoring.feeds.terms import Terms, read_terms
 from clinigate.store.database import Store
 
 ROWS_A_PAGE = 10_000
 
 
-@dataclass(frozen=True)
-class VersionOutcomes:
+class VersionOutcomes(BaseModel):
     """In encounters. A prediction with no encounter id is an encounter of its own."""
 
     version: int
@@ -36,8 +37,7 @@ class VersionOutcomes:
     completeness_unflagged: float | None
 
 
-@dataclass(frozen=True)
-class OutcomeStatus:
+class OutcomeStatus(BaseModel):
     model: str
     lag_days: float
     complete_until: datetime | None
@@ -66,9 +66,15 @@ def outcome_status(store: Store, model: str, now: float | None = None) -> Outcom
         (received, unmatched), (_, strays) = (fetch(connection, counted, name)[0] for name in (model, ""))
         versions = [_version_outcomes(connection, model, *pair, now) for pair in terms.items()]
     shared = terms[max(terms)]
-    until = datetime.fromtimestamp(shared.complete_through, UTC) if shared.complete_through else None
-    in_use = [version for version in versions if version.encounters]
-    return OutcomeStatus(model, shared.lag_days, until, received, unmatched, strays, in_use)
+    return OutcomeStatus(
+        model=model,
+        lag_days=shared.lag_days,
+        complete_until=instant(shared.complete_through),
+        received=received,
+        unmatched=unmatched,
+        unmatched_of_no_model=strays,
+        versions=[version for version in versions if version.encounters],
+    )
 
 
 def _version_outcomes(
@@ -107,36 +113,56 @@ def _version_outcomes(
     )
 
 
-def due_pages(
-    store: Store, model: str, after: int = 0, size: int = ROWS_A_PAGE, now: float | None = None
-) -> Iterator[list[Due]]:
+def due_pages(store: Store, model: str, after: int = 0, key_id: int | None = None) -> Iterator[list[Due]]:
     """Encounters whose horizon has passed with no outcome, once each, in the order logged.
 
-    It shows no risk or flag, so that those who look outcomes up stay blind to them.
+    `key_id` keeps to one caller's. It shows no risk or flag, so that chart review stays blind.
     """
     terms = _terms_by_version(store, model)
-    values = [
-        value for version, own in terms.items() for value in _lacking(version, own, now or time.time())[1]
-    ]
+    values = [value for version, own in terms.items() for value in _lacking(version, own, time.time())[1]]
     lacking = " OR ".join(_lacking(version, own, 0)[0] for version, own in terms.items())
     # The inner `f` is an earlier row of the same encounter or request, such as another version's.
     query = (
         "SELECT d.id, p.encounter_id, p.patient_id, p.prediction_id, d.as_of FROM "
         f"(SELECT * FROM followed f NOT INDEXED WHERE f.id > ? AND f.model = ? AND ({lacking})) d "
         "CROSS JOIN predictions p WHERE p.id = d.id AND NOT CASE WHEN d.encounter != '' THEN EXISTS ("
-        "SELECT 1 FROM followed f INDEXED BY followed_by_encounter WHERE f.model = d.model "
+        "SELECT 1 FROM followed f INDEXED BY followed_by_encounter WHERE f.model = d.model AND f.counts = 1 "
         f"AND f.encounter = d.encounter AND f.patient = d.patient AND f.id < d.id AND ({lacking})) "
         "ELSE EXISTS (SELECT 1 FROM predictions o CROSS JOIN followed f "
         f"WHERE o.prediction_id = p.prediction_id AND f.id = o.id AND f.id < d.id AND ({lacking})) END "
-        "ORDER BY d.id LIMIT ?"
+        "AND p.key_id IS coalesce(?, p.key_id) ORDER BY d.id LIMIT ?"
     )
     while True:
         with store.connect() as connection:
-            page = list(map(Due._make, fetch(connection, query, after, model, *values * 3, size)))
+            page = list(
+                map(Due._make, fetch(connection, query, after, model, *values * 3, key_id, ROWS_A_PAGE))
+            )
         yield page
-        if len(page) < size:
+        if len(page) < ROWS_A_PAGE:
             return
         after = page[-1].row
+
+
+def unmatched(store: Store, model: str) -> list[tuple[str, str, str, str]]:
+    """The prediction id, encounter, patient and outcome of each statement that has no prediction."""
+    query = (
+        "SELECT prediction_id, encounter, patient, CASE WHEN event THEN '1' ELSE '0' END FROM outcomes "
+        "WHERE model = ? AND NOT matched ORDER BY id"
+    )
+    with store.connect() as connection:
+        return fetch(connection, query, model)
+
+
+def history_of(store: Store, prediction_id: str) -> list[Statement] | None:
+    """All that was said of a prediction's encounter, in the order received. None if it is not in the log."""
+    catch_up(store)
+    with store.connect() as connection:
+        model = models_of(connection, [prediction_id]).get(prediction_id, "")
+        rows, stored = whole_encounters(connection, model, set(), {prediction_id})
+    for encounter in gather(rows.values(), stored):
+        if any(row.prediction_id == prediction_id for row in encounter.rows):
+            return list(encounter.history.values())
+    return None
 
 
 def _lacking(version: int, terms: Terms, now: float) -> tuple[str, list[float]]:

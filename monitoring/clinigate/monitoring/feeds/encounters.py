@@ -20,6 +20,8 @@ from clinigate.monitoring.feeds.statements import (
 
 Judgement = tuple[bool, int | None, str | None]
 """Whether a prediction counts and, if so, its outcome and the attributes that came with that."""
+NONE_GIVEN = "{}"
+"""So that attributes are null only where nothing at all has been said of the encounter."""
 
 
 @dataclass(slots=True)
@@ -102,4 +104,8 @@ def _judgement(
     # What was said of another of its predictions stands in only where nothing was said of this one.
     others = {other.prediction_id for other in encounter.rows} - {row.prediction_id}
     own = [said for said in history if said.prediction_id not in others]
-    return True, outcome_of(in_force(own or history), row.as_of, horizon_days, zone), attributes_of(history)
+    return (
+        True,
+        outcome_of(in_force(own or history), row.as_of, horizon_days, zone),
+        attributes_of(history) or NONE_GIVEN,
+    )

@@ -11,7 +11,7 @@ from zoneinfo import ZoneInfo
 
 from sqlalchemy import Connection
 
-from clinigate.contracts.spelling import fold_patient
+from clinigate.contracts.spelling import fold_id
 from clinigate.monitoring.feeds import marks
 from clinigate.monitoring.feeds.encounters import gather, judge
 from clinigate.monitoring.feeds.lookups import (
@@ -19,9 +19,11 @@ from clinigate.monitoring.feeds.lookups import (
     Stay,
     Stored,
     fetch,
+    find_leaders,
     find_predictions,
     find_statements,
     has_statements,
+    partly_named,
     read_rules,
 )
 from clinigate.store.database import Store
@@ -86,7 +88,7 @@ def _new_predictions(
     rows = fetch(connection, query, before.prediction, ROWS_A_STEP)
     news: dict[str, _News] = defaultdict(_News)
     for place, model, version, as_of, encounter, patient, prediction_id, risk in rows:
-        stay = fold_patient(encounter or ""), fold_patient(patient or "")
+        stay = fold_id(encounter), fold_id(patient)
         news[model].rows.append(
             Followed(place, version, as_of, *stay, prediction_id, risk, False, None, None)
         )
@@ -112,7 +114,9 @@ def _new_statements(
 
 
 def _work_out(connection: Connection, model: str, new: _News, zone: ZoneInfo | None, step: _Step) -> None:
-    known, stored = whole_encounters(connection, model, new.stays, new.prediction_ids, new.rows)
+    leaders, stays = _shortcut(connection, model, new) if new.rows else ([], new.stays)
+    known, stored = whole_encounters(connection, model, stays, new.prediction_ids, new.rows)
+    known |= {row.id: row for row in leaders}
     encounters = gather([*known.values(), *new.rows], stored)
     judged, passed_over = judge(encounters, read_rules(connection, model), zone), (False, None, None)
     for row in new.rows:
@@ -124,6 +128,23 @@ def _work_out(connection: Connection, model: str, new: _News, zone: ZoneInfo | N
             step.hours.add((model, row.version, int(row.as_of // HOUR)))
     matched = {place for encounter in encounters for place in encounter.history}
     step.matched += [(not was, place) for place, (_, was) in stored.items() if was != (place in matched)]
+
+
+def _shortcut(connection: Connection, model: str, new: _News) -> tuple[list[Followed], set[Stay]]:
+    """Until something is said of an encounter, a new prediction need only be set beside the one that counts.
+
+    Gives those, and the stays that must be read whole. Otherwise each score of a stay costs more.
+    """
+    leaders = find_leaders(connection, model, new.stays)
+    involved = partly_named(connection, model, new.stays)
+    involved |= {encounter for encounter, patient in new.stays if patient and (encounter, "") in new.stays}
+    involved |= {row.encounter for row in leaders if row.attributes}
+    if has_statements(connection, model):
+        owners = {row.prediction_id: row.encounter for row in new.rows}
+        for said, _ in find_statements(connection, model, new.stays, owners).values():
+            involved |= {said.encounter, owners.get(said.prediction_id, "")}
+    plain = [row for row in leaders if row.encounter not in involved]
+    return plain, {stay for stay in new.stays if stay[0] in involved}
 
 
 def whole_encounters(
@@ -146,7 +167,8 @@ def whole_encounters(
             said = find_statements(connection, model, stays, named)
         rows, stored, seen = rows | found, stored | said, seen | stays
         # An id may lead to an encounter, and a blank patient to every patient who has that encounter id.
-        leads = {(row.encounter, row.patient) for row in (*found.values(), *(s for s, _ in said.values()))}
+        leads = {(row.encounter, row.patient) for row in found.values()}
+        leads |= {(statement.encounter, statement.patient) for statement, _ in said.values()}
         stays = {stay for stay in leads - seen if stay[0] and (stay[0], "") not in seen}
         prediction_ids, new = set(), ()
         if not stays:

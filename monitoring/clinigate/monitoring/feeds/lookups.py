@@ -44,21 +44,38 @@ _FOLLOWED = (
 )
 _STORED = ", ".join(f"f.{name}" for name in ("id", "matched", *Statement._fields))
 _OF_STAY = "f.model = ? AND f.encounter = column1 AND f.patient BETWEEN column2 AND column3"
+_BY_STAY = f"CROSS JOIN followed f CROSS JOIN predictions p WHERE p.id = f.id AND {_OF_STAY}"
 
 
 def find_predictions(
     connection: Connection, model: str, stays: Collection[Stay], prediction_ids: Collection[str]
 ) -> dict[int, Followed]:
-    by_stay = f"CROSS JOIN followed f CROSS JOIN predictions p WHERE p.id = f.id AND {_OF_STAY}"
     by_id = (
         "CROSS JOIN predictions p CROSS JOIN followed f "
         "WHERE p.prediction_id = column1 AND f.id = p.id AND p.model = ?"
     )
     rows = chain(
-        _select(connection, _FOLLOWED, _ranges(stays), by_stay, model),
+        _select(connection, _FOLLOWED, _ranges(stays), f"{_BY_STAY} AND f.counts IN (0, 1)", model),
         _select(connection, _FOLLOWED, zip(prediction_ids), by_id, model),
     )
     return {row[0]: Followed._make(row) for row in rows}
+
+
+def find_leaders(connection: Connection, model: str, stays: Collection[Stay]) -> list[Followed]:
+    """The predictions that count so far, however many the stays have."""
+    own = ((encounter, patient, patient) for encounter, patient in stays)
+    return list(
+        map(Followed._make, _select(connection, _FOLLOWED, own, f"{_BY_STAY} AND f.counts = 1", model))
+    )
+
+
+def partly_named(connection: Connection, model: str, stays: Collection[Stay]) -> set[str]:
+    """Their encounters that were logged with no patient where the stay has one, or the other way about."""
+    others = (
+        (encounter, "", "") if patient else (encounter, "\0", LAST_TEXT) for encounter, patient in stays
+    )
+    exists = f"WHERE EXISTS (SELECT 1 FROM followed f WHERE {_OF_STAY} AND f.counts IN (0, 1))"
+    return {encounter for (encounter,) in _select(connection, "column1", others, exists, model)}
 
 
 def find_statements(
@@ -71,6 +88,11 @@ def find_statements(
         _select(connection, _STORED, zip(prediction_ids), by_id, model),
     )
     return {row[0]: Stored(Statement._make(row[2:]), row[1]) for row in rows}
+
+
+def models_of(connection: Connection, prediction_ids: Collection[str]) -> dict[str, str]:
+    by_id = "CROSS JOIN predictions p WHERE p.prediction_id = column1"
+    return dict(_select(connection, "p.prediction_id, p.model", zip(prediction_ids), by_id))
 
 
 def read_rules(connection: Connection, model: str) -> dict[int, Rule]:
@@ -94,7 +116,7 @@ def _ranges(stays: Collection[Stay]) -> Iterator[tuple[str, str, str]]:
 
 
 def _select(
-    connection: Connection, columns: str, keys: Iterable[tuple[str, ...]], rest: str, model: str
+    connection: Connection, columns: str, keys: Iterable[tuple[str, ...]], rest: str, *given: str
 ) -> Iterator[Any]:
     """CROSS JOIN makes SQLite go from each key to its rows, and never scan the table."""
     wanted = list(set(keys))
@@ -102,7 +124,7 @@ def _select(
         part = wanted[start : start + KEYS_A_QUERY]
         values = ", ".join([f"({', '.join('?' * len(part[0]))})"] * len(part))
         query = f"SELECT {columns} FROM (VALUES {values}) AS wanted {rest}"
-        yield from fetch(connection, query, *chain.from_iterable(part), model)
+        yield from fetch(connection, query, *chain.from_iterable(part), *given)
 
 
 def fetch(connection: Connection, query: str, *values: Any) -> list[Any]:

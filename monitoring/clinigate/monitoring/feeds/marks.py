@@ -1,5 +1,6 @@
 """Change marks: which spans of a version's time have been touched since a reader last looked."""
 
+import math
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -10,6 +11,7 @@ from clinigate.store.refusals import HOUR
 from clinigate.store.tables import marks, outcomes, predictions, touched_hours
 
 Span = tuple[float, float]
+ALWAYS: Span = (-math.inf, math.inf)
 
 
 class Progress(NamedTuple):
@@ -73,9 +75,8 @@ def advance(connection: Connection, reached: Progress) -> int:
     return reached.mark + 1
 
 
-def touch(connection: Connection, model: str, spans: Iterable[Span]) -> None:
-    """Mark these spans as changed, in every version that has predictions in them."""
+def touch(connection: Connection, model: str, span: Span) -> None:
+    """Mark a span as changed, in every version that has predictions in it."""
     mark, hours = advance(connection, progress(connection)), touched_hours.c
-    for start, end in spans:
-        within = hours.model == model, hours.hour > start / HOUR - 1, hours.hour < end / HOUR
-        connection.execute(touched_hours.update().where(*within).values(mark=mark))
+    within = hours.model == model, hours.hour > span[0] / HOUR - 1, hours.hour < span[1] / HOUR
+    connection.execute(touched_hours.update().where(*within).values(mark=mark))

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from clinigate.contracts.manifest import Manifest
+from clinigate.contracts.rounding import widen
 from clinigate.monitoring.feeds.lookups import fetch
 from clinigate.monitoring.feeds.marks import Span
 from clinigate.monitoring.feeds.statements import NO_EVENT, UNCLEAR
@@ -26,7 +27,7 @@ _SAME_REQUEST = "SELECT l.id FROM predictions l WHERE l.prediction_id = p.predic
 _SAME_MOMENT = (
     "SELECT l.id FROM followed o INDEXED BY followed_by_encounter CROSS JOIN predictions l WHERE l.id = o.id "
     "AND f.encounter != '' AND o.model = f.model AND o.encounter = f.encounter AND o.patient = f.patient "
-    "AND o.as_of = f.as_of AND o.version != f.version AND l.stage = 'live'"
+    "AND o.counts IN (0, 1) AND o.as_of = f.as_of AND o.version != f.version AND l.stage = 'live'"
 )
 
 
@@ -114,7 +115,7 @@ class VersionLog:
             patient=patient,
             encounter=encounter,
             # Where only events are sent, only events would have their attributes, and fill a subgroup.
-            attributes=_attributes(columns[11], np.where(declared, None, np.array(columns[12], object))),
+            attributes=_attributes(columns[11], np.where(declared, "", np.array(columns[12], object))),
             counts=counts == 1,
             outcome=outcome,
         )
@@ -125,19 +126,15 @@ class VersionLog:
 
 
 def _inside(times: Floats, spans: Sequence[Span]) -> Mask:
-    return np.searchsorted(np.ravel(spans), times, side="right") % 2 == 1
+    return np.asarray(np.searchsorted(np.ravel(spans), times, side="right") % 2 == 1)
 
 
 def _decoded(blobs: Sequence[bytes | None], width: int) -> Floats:
-    """As they were sent: 1.1 comes back as 1.1 and not 1.10000002, which would cross a band's edge."""
     blank = np.full(width, np.nan, "<f4").tobytes()
     logged = np.frombuffer(b"".join([blob or blank for blob in blobs]), "<f4").reshape(len(blobs), width)
-    values = logged.astype(np.float64, order="F")
+    values = np.empty(logged.shape, order="F")
     for column, exact in zip(values.T, logged.T, strict=True):
-        with np.errstate(all="ignore"):
-            scale = 10.0 ** (6 - np.floor(np.log10(np.abs(column))))
-            short = np.rint(column * scale) / scale
-            np.copyto(column, short, where=short.astype("<f4") == exact)
+        column[:] = widen(exact)
     return values
 
 

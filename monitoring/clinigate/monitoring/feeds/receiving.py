@@ -4,19 +4,22 @@ import math
 import time
 from collections import defaultdict
 from collections.abc import Sequence
+from datetime import UTC, datetime
 from typing import Literal, NamedTuple
 from zoneinfo import ZoneInfo
 
 from sqlalchemy import Connection
 
+from clinigate.monitoring.feeds.clock import DAY
 from clinigate.monitoring.feeds.encounters import Encounter, gather
 from clinigate.monitoring.feeds.following import ROWS_A_STEP, catch_up, whole_encounters
 from clinigate.monitoring.feeds.lookups import Stored
-from clinigate.monitoring.feeds.statements import DAY, Statement, in_force, onset_of
+from clinigate.monitoring.feeds.statements import Statement, in_force, onset_of
 from clinigate.store.database import Store
 
 Status = Literal["new", "correction", "duplicate", "outdated"]
 NEW_IDS = 1 << 62
+EARLIEST = datetime(1901, 1, 1, tzinfo=UTC).timestamp()
 _INSERT = (
     f"INSERT INTO outcomes (model, at, key_id, matched, {', '.join(Statement._fields)}) "
     f"VALUES ({', '.join('?' * (4 + len(Statement._fields)))})"
@@ -100,7 +103,7 @@ def _among_themselves(
             faults[place] = fault
         else:
             by_subject[said[:3]].append(place)
-    same_as = {}
+    same_as: dict[int, int] = {}
     for places in (places for places in by_subject.values() if len(places) > 1):
         timed = all(statements[place].recorded_at is not None for place in places)
         together: dict[float | None, list[int]] = defaultdict(list)
@@ -120,10 +123,10 @@ def _among_themselves(
 def _fault(said: Statement, tomorrow: float) -> Rejection | None:
     if not said.prediction_id and not said.encounter:
         return Rejection("encounter_id", "required, unless there is a `prediction_id`")
-    if (said.occurred_at or 0) > tomorrow:
-        return Rejection("occurred_at", "is in the future")
-    if (said.recorded_at or 0) > tomorrow:
-        return Rejection("recorded_at", "is in the future, so nothing could correct it")
+    if not EARLIEST < (said.occurred_at or 0) < tomorrow:
+        return Rejection("occurred_at", "is in the future, or is a placeholder")
+    if not EARLIEST < (said.recorded_at or 0) < tomorrow:  # nothing could correct one from the future
+        return Rejection("recorded_at", "is in the future, or is a placeholder")
     return None
 
 

@@ -3,13 +3,13 @@
 import json
 import math
 from collections.abc import Iterable, Sequence
-from datetime import datetime, time, timedelta
 from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
+from clinigate.monitoring.feeds.clock import days_after, is_midnight
+
 EVENT, NO_EVENT, UNCLEAR = 1, 0, -1
 """`UNCLEAR` is an event that preceded the prediction, or may be another patient's. It is never a negative."""
-DAY = 86_400
 
 
 class Statement(NamedTuple):
@@ -65,7 +65,7 @@ def onset_of(holding: Sequence[Statement], zone: ZoneInfo | None) -> Onset | Non
     if not dates:
         return None
     first = min(dates)
-    return Onset(first, days_after(first, 1, zone) if _is_midnight(first, zone) else first)
+    return Onset(first, days_after(first, 1, zone) if is_midnight(first, zone) else first)
 
 
 def outcome_of(
@@ -83,18 +83,7 @@ def outcome_of(
     return None if all(said.listed for said in holding) else NO_EVENT
 
 
-def days_after(moment: float, days: float, zone: ZoneInfo | None) -> float:
-    """Whole days go by the site's calendar, so that a change of the clocks moves no event past a horizon."""
-    if days % 1:
-        return moment + days * DAY
-    return (datetime.fromtimestamp(moment, zone) + timedelta(days)).timestamp()
-
-
 def _within(onset: float, as_of: float, horizon_days: float, zone: ZoneInfo | None) -> bool:
-    if horizon_days % 1 == 0 and _is_midnight(as_of, zone):  # a bare date, so its last day counts in full
+    if horizon_days % 1 == 0 and is_midnight(as_of, zone):  # a bare date, so its last day counts in full
         return onset < days_after(as_of, horizon_days + 1, zone)
     return onset <= days_after(as_of, horizon_days, zone)
-
-
-def _is_midnight(moment: float, zone: ZoneInfo | None) -> bool:
-    return moment % 900 == 0 and datetime.fromtimestamp(moment, zone).time() == time.min

@@ -1,25 +1,21 @@
 """When a prediction's outcome is due, and when hearing nothing means that there was no event."""
 
 import math
-import time
 from dataclasses import dataclass
-from datetime import UTC, date, datetime, timedelta
 from zoneinfo import ZoneInfo
 
 from sqlalchemy import Connection, select
 
 from clinigate.contracts.errors import BadInput
 from clinigate.monitoring.feeds import marks
-from clinigate.monitoring.feeds.lookups import read_rules
+from clinigate.monitoring.feeds.clock import DAY, days_after
 from clinigate.monitoring.feeds.marks import Span, merged
-from clinigate.monitoring.feeds.statements import DAY, days_after
 from clinigate.store import audit
 from clinigate.store.database import Store
 from clinigate.store.tables import declarations, reporting_lags
 
 USUAL_LAG_DAYS = 7.0
 LONGEST_LAG_DAYS = 3650
-ALWAYS: Span = (-math.inf, math.inf)
 
 
 @dataclass(frozen=True)
@@ -48,7 +44,7 @@ class Terms:
 def read_terms(store: Store, model: str, horizon_days: float | None) -> Terms:
     with store.connect() as connection:
         lag = connection.scalar(select(reporting_lags.c.days).where(reporting_lags.c.model == model))
-        spans = [_declared(connection, model, by_prediction) for by_prediction in (False, True)]
+        spans = [declared_spans(connection, model, by_prediction) for by_prediction in (False, True)]
     covered = [_covered(found, horizon_days, store.settings.zone) for found in spans]
     through = spans[0][-1][1] if spans[0] else None
     return Terms(horizon_days, USUAL_LAG_DAYS if lag is None else lag, through, *covered)
@@ -60,68 +56,12 @@ def set_lag(store: Store, model: str, days: float) -> None:
     with store.transaction() as connection:
         connection.execute(reporting_lags.delete().where(reporting_lags.c.model == model))
         connection.execute(reporting_lags.insert().values(model=model, days=days))
-        marks.touch(connection, model, [ALWAYS])
+        marks.touch(connection, model, marks.ALWAYS)
         audit.record(connection, store.actor, "outcomes lag", model, days=days)
 
 
-def declarable(store: Store, model: str, since: date | None, through: date) -> Span:
-    """The span from the start of one day to the end of another, if it can be declared complete."""
-    zone = store.settings.zone
-    if not _longest_horizon(store, model):
-        raise BadInput(
-            f"{model} has no outcome horizon, so no date can show that a patient had no event. "
-            "Send its non-events too."
-        )
-    if not date(1971, 1, 1) <= (since or through) <= through <= datetime.now(zone).date():
-        raise BadInput(
-            "Events can be complete only through a day from 1971 to today, and from a day no later than that."
-        )
-    start, end = (
-        datetime.combine(day, datetime.min.time(), zone).timestamp()
-        for day in (since or through, through + timedelta(1))
-    )
-    return start if since else -math.inf, min(end, time.time())
-
-
-def declare(store: Store, model: str, span: Span, by_prediction: bool) -> None:
-    """Record that every event in a span from `declarable` has been sent. Call it once they are stored."""
-    (start, end), horizon_days = span, _longest_horizon(store, model)
-    since, through = (
-        datetime.fromtimestamp(start, UTC) if start > 0 else None,
-        datetime.fromtimestamp(end, UTC),
-    )
-    with store.transaction() as connection:
-        before = _declared(connection, model, by_prediction)
-        if merged([*before, span]) == before:
-            return
-        connection.execute(
-            declarations.insert().values(
-                model=model, since=since, through=through, by_prediction=by_prediction
-            )
-        )
-        fresh = max([start, *(until for first, until in before if first <= start)])
-        marks.touch(connection, model, [(fresh - (horizon_days + 1) * DAY, end)])
-        dates = {"since": since and since.isoformat(), "until": through.isoformat()}
-        audit.record(connection, store.actor, "outcomes complete", model, **dates)
-
-
-def withdraw(store: Store, model: str) -> int:
-    """Take back every declaration, and say how many there were."""
-    with store.transaction() as connection:
-        count = connection.execute(declarations.delete().where(declarations.c.model == model)).rowcount
-        if count:
-            marks.touch(connection, model, [ALWAYS])
-            audit.record(connection, store.actor, "outcomes withdraw", model, declarations=count)
-    return count
-
-
-def _longest_horizon(store: Store, model: str) -> float:
-    with store.connect() as connection:
-        return max((rule.horizon_days or 0 for rule in read_rules(connection, model).values()), default=0)
-
-
-def _declared(connection: Connection, model: str, by_prediction: bool) -> list[Span]:
-    query = select(declarations.c["since", "through"]).where(declarations.c.model == model)
+def declared_spans(connection: Connection, model: str, by_prediction: bool) -> list[Span]:
+    query = select(declarations.c.since, declarations.c.through).where(declarations.c.model == model)
     rows = connection.execute(query.where(declarations.c.by_prediction) if by_prediction else query)
     return merged((since.timestamp() if since else -math.inf, through.timestamp()) for since, through in rows)
 

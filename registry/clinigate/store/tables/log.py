@@ -123,7 +123,7 @@ followed = Table(
     Column("outcome", Integer),
     Column("attributes", JSON),
     Index("followed_by_time", "model", "version", "as_of"),
-    Index("followed_by_encounter", "model", "encounter", "patient"),
+    Index("followed_by_encounter", "model", "encounter", "counts", "patient", "as_of"),
 )
 
 # One row for each step of following; only the newest is kept.

@@ -110,7 +110,12 @@ def upgrade() -> None:
         sa.Column("attributes", sa.JSON(), nullable=True),
         sa.PrimaryKeyConstraint("id"),
     )
-    op.create_index("followed_by_encounter", "followed", ["model", "encounter", "patient"], unique=False)
+    op.create_index(
+        "followed_by_encounter",
+        "followed",
+        ["model", "encounter", "counts", "patient", "as_of"],
+        unique=False,
+    )
     op.create_index("followed_by_time", "followed", ["model", "version", "as_of"], unique=False)
     op.create_table(
         "marks",

@@ -1,0 +1,35 @@
+"""Between seconds since 1970 and the site's calendar. A zone of None is the machine's."""
+
+from datetime import UTC, date, datetime, time, timedelta
+from zoneinfo import ZoneInfo
+
+import numpy as np
+from numpy.typing import NDArray
+
+DAY = 86_400
+QUARTER_HOUR = 900  # every zone's offset is a multiple of it, and changes on one
+
+
+def instant(moment: float | None) -> datetime | None:
+    return None if moment is None else datetime.fromtimestamp(moment, UTC)
+
+
+def day_start(day: date, zone: ZoneInfo | None) -> float:
+    return datetime.combine(day, time.min, zone).timestamp()
+
+
+def days_after(moment: float, days: float, zone: ZoneInfo | None) -> float:
+    """Whole days go by the site's calendar, so that a change of the clocks moves no event past a horizon."""
+    if days % 1:
+        return moment + days * DAY
+    return (datetime.fromtimestamp(moment, zone) + timedelta(days)).timestamp()
+
+
+def is_midnight(moment: float, zone: ZoneInfo | None) -> bool:
+    return moment % QUARTER_HOUR == 0 and datetime.fromtimestamp(moment, zone).time() == time.min
+
+
+def wall_clock(moments: NDArray[np.float64], zone: ZoneInfo | None) -> NDArray[np.datetime64]:
+    starts, rows = np.unique(moments // QUARTER_HOUR * QUARTER_HOUR, return_inverse=True)
+    shown = [datetime.fromtimestamp(start, zone).replace(tzinfo=UTC).timestamp() for start in starts.tolist()]
+    return np.rint((moments + (shown - starts)[rows]) * 1e6).astype(np.int64).view("M8[us]")

@@ -1,0 +1,100 @@
+"""A site's word that every event in a span has been sent, which turns silence into non-events."""
+
+import math
+import time
+from collections.abc import Sequence
+from datetime import date, datetime, timedelta
+from typing import NamedTuple
+
+from clinigate.contracts.errors import BadInput
+from clinigate.monitoring.feeds import marks
+from clinigate.monitoring.feeds.clock import DAY, day_start, instant
+from clinigate.monitoring.feeds.lookups import fetch, read_rules
+from clinigate.monitoring.feeds.receiving import Receipt, Rejection
+from clinigate.monitoring.feeds.statements import Statement
+from clinigate.monitoring.feeds.terms import declared_spans
+from clinigate.store import audit
+from clinigate.store.database import Store
+from clinigate.store.tables import declarations
+
+
+class Declaration(NamedTuple):
+    model: str
+    start: float
+    end: float
+    horizon_days: float
+    """The longest of its versions'."""
+
+
+def propose(store: Store, model: str, since: date | None, through: date) -> Declaration:
+    """From the start of one day, or of time, to the end of another. Nothing is recorded."""
+    zone = store.settings.zone
+    with store.connect() as connection:
+        horizon_days = max(rule.horizon_days or 0 for rule in read_rules(connection, model).values())
+    if not horizon_days:
+        raise BadInput(
+            f"{model} has no outcome horizon, so no date can show that a patient had no event. "
+            "Send its non-events too."
+        )
+    if through > datetime.now(zone).date():
+        raise BadInput(f"Events cannot be complete through {through}, which has yet to come.")
+    if not date(1971, 1, 1) <= (since or through) <= through:
+        raise BadInput("The first complete day must be no later than the last, and neither before 1971.")
+    start, end = day_start(since, zone) if since else -math.inf, day_start(through + timedelta(1), zone)
+    return Declaration(model, start, min(end, time.time()), horizon_days)
+
+
+def check_events(
+    store: Store,
+    declaration: Declaration,
+    statements: Sequence[Statement],
+    results: Sequence[Receipt | Rejection],
+) -> None:
+    """Events under another kind of id would leave every patient a non-event."""
+    receipts = [result for said, result in zip(statements, results, strict=True) if said.event]
+    if not receipts or any(isinstance(result, Rejection) or result.matched for result in receipts):
+        return
+    model, start, end, horizon_days = declaration
+    query = "SELECT 1 FROM followed WHERE model = ? AND version = ? AND as_of >= ? AND as_of < ? LIMIT 1"
+    with store.connect() as connection:
+        fresh = _first_undeclared(declared_spans(connection, model, False), start) - horizon_days * DAY
+        span = max(start, fresh), end - horizon_days * DAY
+        if any(fetch(connection, query, model, version, *span) for version in read_rules(connection, model)):
+            raise BadInput(
+                f"None of these events matches a prediction of {model}, so every patient would count as a "
+                "non-event. Check that the ids are those sent with the predictions. If there really was no "
+                "event, declare with an empty list."
+            )
+
+
+def declare(store: Store, declaration: Declaration, statements: Sequence[Statement]) -> None:
+    """Call it once `statements`, which it came with, are stored."""
+    model, start, end, horizon_days = declaration
+    with store.transaction() as connection:
+        by_prediction = all(said.prediction_id for said in statements)
+        if not statements:  # an empty list is of the same kind as the one before
+            query = "SELECT by_prediction FROM declarations WHERE model = ? ORDER BY id DESC LIMIT 1"
+            by_prediction = any(kind for (kind,) in fetch(connection, query, model))
+        fresh = _first_undeclared(declared_spans(connection, model, by_prediction), start)
+        if fresh >= end:
+            return
+        since, through = instant(start) if start > 0 else None, instant(end)
+        row = {"model": model, "since": since, "through": through, "by_prediction": by_prediction}
+        connection.execute(declarations.insert().values(row))
+        marks.touch(connection, model, (fresh - (horizon_days + 1) * DAY, end))
+        dates = {"since": since and since.isoformat(), "until": through and through.isoformat()}
+        audit.record(connection, store.actor, "outcomes complete", model, **dates)
+
+
+def withdraw(store: Store, model: str) -> int:
+    """Take back every declaration, and say how many there were."""
+    with store.transaction() as connection:
+        count = connection.execute(declarations.delete().where(declarations.c.model == model)).rowcount
+        if count:
+            marks.touch(connection, model, marks.ALWAYS)
+            audit.record(connection, store.actor, "outcomes withdraw", model, declarations=count)
+    return count
+
+
+def _first_undeclared(declared: Sequence[marks.Span], start: float) -> float:
+    return max([start, *(until for since, until in declared if since <= start)])

@@ -1,0 +1,154 @@
+"""Reading a file of a vendor's scores, for the log."""
+
+import hashlib
+import json
+import math
+import time
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+from zoneinfo import ZoneInfo
+
+import numpy as np
+
+from clinigate.cohorts import Data, Kind, column_names
+from clinigate.cohorts.arrays import Floats
+from clinigate.cohorts.cells import FEWEST_TO_JUDGE
+from clinigate.cohorts.columns import Layout
+from clinigate.cohorts.encoding import encode_input
+from clinigate.cohorts.headers import listed
+from clinigate.cohorts.outcomes import read_scores
+from clinigate.cohorts.times import read_times
+from clinigate.contracts.errors import BadInput
+from clinigate.contracts.manifest import Manifest
+from clinigate.contracts.plan import Plan
+from clinigate.monitoring.feeds import cells
+from clinigate.monitoring.feeds.clock import DAY
+from clinigate.validation.vendors import impossible_points, with_vendors_columns
+
+
+class ScoreRow(NamedTuple):
+    prediction_id: str
+    """It follows from the ids and the time, so a row gets the same one in every export."""
+    patient_id: str | None
+    encounter_id: str | None
+    as_of: float
+    score: float
+    encoded: list[float]
+    inputs: dict[str, Any]
+    attributes: dict[str, Any] | None
+
+
+class ScoreFile:
+    def __init__(
+        self, data: Data, plan: Plan, manifest: Manifest, attributes: Sequence[str], zone: ZoneInfo | None
+    ) -> None:
+        stated, plan = plan.scale, with_vendors_columns(plan, manifest)
+        assert plan.score
+        usual = {
+            "patient": (manifest.patient, "patient_id"),
+            "encounter": (manifest.encounter, "encounter_id"),
+            "time": (manifest.time, "as_of"),
+        }
+        known = [
+            plan.score,
+            *(name for role in usual for name in (getattr(plan, role), *usual[role]) if name),
+        ]
+        header = column_names(data, plan, known)
+        patient, encounter, when = (
+            cells.choose_column(getattr(plan, role), header, *usual[role]) for role in usual
+        )
+        if not when or not (patient or encounter):
+            raise BadInput(
+                "Scores need a column of times and one of ids, to tell one that was imported before. Name "
+                f"them with --time, and --encounter or --patient. The file has: {listed(header)}."
+            )
+        self._manifest, self._ids = manifest, (patient, encounter)
+        self._attributes = cells.attribute_columns(manifest, header, attributes)
+        names = [name for name in (plan.score, patient, encounter, when, *self._attributes) if name]
+        self._columns = Layout(data, plan, names, inputs=manifest.inputs).load()
+        self.lines, self.exclusions = self._columns.lines, self._columns.exclusions
+        self.notes: list[str] = []
+        self._folded = [cells.folded_ids(self._columns, name) for name in self._ids]
+        self._refuse(~np.array([any(ids) for ids in zip(*self._folded, strict=True)]), "it has no id")
+        self._scores, self._times = (
+            self._read_scores(plan.score, stated is not None),
+            self._read_times(when, zone),
+        )
+        self._inputs = self._read_inputs()
+
+    def _refuse(self, rows: Any, reason: str) -> None:
+        self.exclusions = self.exclusions.add(rows, Kind.UNSCORED, reason)
+
+    def _read_scores(self, name: str, stated: bool) -> Floats:
+        scores = read_scores(self._columns, name, self._columns.layout.plan.scale, "--scale")
+        present = scores.values[~np.isnan(scores.values)]
+        # The log cannot be changed afterwards, so what validation only notes is refused here.
+        if scores.scale == "percent" and not stated and len(present) >= FEWEST_TO_JUDGE and scores.notes:
+            raise BadInput(f"{' '.join(scores.notes)} Say which with --scale probability or --scale percent.")
+        self._refuse(scores.unreadable, f"{name} is unreadable")
+        self._refuse(
+            scores.impossible | impossible_points(scores.values, self._manifest), f"{name} is impossible"
+        )
+        self._refuse(np.isnan(scores.values), f"{name} is missing")
+        return scores.values
+
+    def _read_times(self, name: str, zone: ZoneInfo | None) -> Floats:
+        reading = read_times(self._columns.cells(name), self._columns.layout.plan)
+        times = cells.seconds(reading.times, zone)
+        self.notes += reading.notes
+        self._refuse(np.isnan(times), f"{name} is blank or unreadable")
+        self._refuse(times > time.time() + DAY, f"{name} is in the future")
+        return times
+
+    def _read_inputs(self) -> Floats:
+        matrix = np.empty((len(self.lines), len(self._manifest.inputs)))
+        for at, spec in enumerate(self._manifest.inputs):
+            encoded = encode_input(self._columns, spec)
+            for rows, reason in encoded.faults():
+                self._refuse(rows, reason)
+            matrix[:, at] = encoded.values
+        if absent := [spec.name for spec in self._manifest.inputs if spec.name in self._columns.absent]:
+            self.notes.append(f"The file has no column for {listed(absent)}, which will count as missing.")
+        return matrix
+
+    def rows(self, model: str) -> Iterator[ScoreRow]:
+        """Those that can be logged. A row that repeats another gets that one's prediction id."""
+        patients, encounters = (
+            self._columns.text(name) if name else folded
+            for name, folded in zip(self._ids, self._folded, strict=True)
+        )
+        attributes = cells.attributes(self._columns, self._attributes)
+        seen: Counter[tuple[str, str, float]] = Counter()
+        turns: dict[tuple[str, str, float, float], int] = {}
+        for row in np.flatnonzero(self.exclusions.kept).tolist():
+            patient, encounter = (folded[row] for folded in self._folded)
+            as_of, score, encoded = (
+                float(self._times[row]),
+                float(self._scores[row]),
+                self._inputs[row].tolist(),
+            )
+            # With dates alone, an encounter may have several scores at one time.
+            moment = patient, encounter, as_of
+            if (*moment, score) not in turns:
+                turns[*moment, score] = seen[moment]
+                seen[moment] += 1
+            digest = hashlib.sha256(json.dumps([model, *moment, turns[*moment, score]]).encode()).hexdigest()
+            yield ScoreRow(
+                f"{max(int(as_of * 1000), 0):012x}{digest[:20]}",
+                patients[row] if patient else None,
+                encounters[row] if encounter else None,
+                as_of,
+                score,
+                encoded,
+                {
+                    spec.name: spec.levels[int(value)]
+                    if spec.levels
+                    else value
+                    if spec.numeric
+                    else bool(value)
+                    for spec, value in zip(self._manifest.inputs, encoded, strict=True)
+                    if not math.isnan(value)
+                },
+                json.loads(text) if (text := attributes[row]) else None,
+            )

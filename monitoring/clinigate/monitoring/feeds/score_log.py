@@ -1,0 +1,34 @@
+"""Logging a file's scores once, however often and by whichever route they come."""
+
+from collections.abc import Sequence
+
+from clinigate.contracts.spelling import fold_id
+from clinigate.monitoring.feeds.following import catch_up
+from clinigate.monitoring.feeds.lookups import find_predictions
+from clinigate.store import predictions
+from clinigate.store.database import Store
+from clinigate.store.predictions import Logged
+
+
+def log_new(store: Store, rows: Sequence[Logged]) -> tuple[int, int]:
+    """One version's rows. Gives how many were new, and how many were not but have another score."""
+    catch_up(store)
+    stays = [(fold_id(row.encounter_id), fold_id(row.patient_id)) for row in rows]
+    ids = {row.prediction_id for row in rows}
+    with store.connect() as connection:
+        found = find_predictions(connection, rows[0].model, {stay for stay in stays if stay[0]}, ids)
+    earlier = [row for row in found.values() if row.version == rows[0].version]
+    risks = {row.prediction_id: row.risk for row in earlier}
+    # One that came by HTTP, or in a file with other columns of ids, has another prediction id.
+    sent = {(row.encounter, patient, row.as_of, row.risk) for row in earlier for patient in (row.patient, "")}
+    anyones = {(row.encounter, row.as_of, row.risk) for row in earlier if not row.patient}
+    fresh = [
+        row
+        for row, (encounter, patient) in zip(rows, stays, strict=True)
+        if not encounter
+        or not (
+            (encounter, patient, row.as_of, row.risk) in sent or (encounter, row.as_of, row.risk) in anyones
+        )
+    ]
+    different = sum(risks.get(row.prediction_id, row.risk) != row.risk for row in fresh)
+    return predictions.append_new(store, fresh), different

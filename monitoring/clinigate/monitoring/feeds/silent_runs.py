@@ -1,0 +1,199 @@
+"""A version's logged predictions and their outcomes, as the study that any other validation makes."""
+
+import math
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+from datetime import timedelta
+from typing import Any
+from zoneinfo import ZoneInfo
+
+import numpy as np
+import pandas as pd
+
+from clinigate.cohorts import Cohort, Kind, find_column
+from clinigate.contracts.eligibility import Eligibility
+from clinigate.contracts.errors import BadInput
+from clinigate.contracts.manifest import Manifest
+from clinigate.contracts.plan import Plan, Scale
+from clinigate.monitoring.feeds.clock import day_start, wall_clock
+from clinigate.monitoring.feeds.following import catch_up
+from clinigate.monitoring.feeds.reading import Mask, Predictions, VersionLog
+from clinigate.registry import Registry
+from clinigate.registry.promotion import pinned
+from clinigate.validation.scoring import SUPERSEDED, read_with_subgroups, without_fitted
+from clinigate.validation.study import Candidate, Study, Typed, model_subgroups, with_thresholds
+from clinigate.validation.vendors import written
+from clinigate.validation.verdict import MOST_UNUSABLE_PERCENT, Gap
+
+MOST_LACKING = 0.10
+OF_A_FILE = ("sheet", "date_order", "decimal", "patient", "encounter", "time", "outcome", "positive", "onset")
+OF_A_COLUMN = ("score", "scale", "compare", "compare_scale")
+
+
+def of_log(
+    registry: Registry, candidate: Candidate, plan: Plan, subgroups: Sequence[str], typed: Typed
+) -> Study:
+    """A plan that was written for a file still fixes the subgroups, rules, thresholds and limits."""
+    version = registry.find(str(candidate))
+    manifest, zone = candidate.model.manifest, registry.store.settings.zone
+    catch_up(registry.store)
+    log = VersionLog(registry, version)
+    rows = log.read(
+        day_start(plan.since, zone) if plan.since else -math.inf,
+        day_start(plan.until + timedelta(1), zone) if plan.until else math.inf,
+    )
+    matured = _matured(log, rows)
+    _require_outcomes(log, rows, matured)
+
+    pin = pinned(registry, version, manifest)
+    typed = typed or plan.thresholds or written(pin.threshold, manifest)
+    rules = plan.eligibility or tuple(map(Eligibility.model_validate, pin.eligibility))
+    plan, added = model_subgroups(_for_the_log(plan, manifest, rules), subgroups)
+    frame = _frame(rows, manifest, zone)
+    _require_attributes(frame, [*added, *(plan.subgroups or ()), *(rule.column for rule in rules)])
+    cohort = read_with_subgroups(frame, plan, _as_logged(manifest), added)
+    cohort = _judged(replace(cohort, name=f"The log of {candidate}"), rows, matured, candidate)
+    scale: Scale = "points" if manifest.points else "probability"
+    stated = manifest.vendor.scale if manifest.vendor else None
+    return Study(
+        frame, *with_thresholds(cohort, typed, stated, stated or scale), candidate, gap=_gap(cohort, rows)
+    )
+
+
+def _matured(log: VersionLog, rows: Predictions) -> Mask:
+    """A feed of events alone has no non-events after its last declaration, so the run ends there."""
+    terms = log.terms()
+    before = terms.matured_before(time.time())
+    if terms.declared and not (rows.outcome[rows.time >= terms.declared[-1][1]] == 0).any():
+        before = min(before, terms.declared[-1][1])
+    return rows.time < before
+
+
+def _require_outcomes(log: VersionLog, rows: Predictions, matured: Mask) -> None:
+    version, terms = log.version, log.terms()
+    if not len(rows):
+        raise BadInput(
+            f"The log has no prediction of {version}{' on those dates' * bool(log.extent())}. For a silent "
+            f"run: clinigate models promote {version} --stage shadow"
+        )
+    if not matured.any():
+        raise BadInput(
+            f"None of the {len(rows):,} predictions of {version} has matured. Each needs "
+            f"{terms.horizon_days or 0:g} days for its outcome and {terms.lag_days:g} for that to be "
+            "reported (`clinigate outcomes lag`)."
+        )
+    if np.isnan(rows.outcome[matured]).all():
+        raise BadInput(
+            f"No matured prediction of {version} has an outcome. List those that are due one with "
+            f"`clinigate outcomes due --model {version.model}`, and send them with `clinigate outcomes "
+            "import`."
+        )
+
+
+def _for_the_log(plan: Plan, manifest: Manifest, rules: tuple[Eligibility, ...]) -> Plan:
+    """Logged inputs are already in the model's units and levels. Only attributes may still need codes."""
+    logged = [*(spec.name for spec in manifest.inputs), manifest.outcome.column]
+    codes = {
+        name: source.model_copy(update={"column": None})
+        for name, source in plan.columns.items()
+        if source.codes and not find_column(name, logged)
+    }
+    cleared = dict.fromkeys((*OF_A_FILE, *OF_A_COLUMN, "time_zone"))
+    return plan.model_copy(update=cleared | {"columns": codes, "eligibility": rules})
+
+
+def _as_logged(manifest: Manifest) -> Manifest:
+    """Serving has checked the inputs and chosen among an encounter's rows, so reading does neither again."""
+    changes = {
+        "inputs": tuple(spec.model_copy(update={"required": False}) for spec in manifest.inputs),
+        "outcome": manifest.outcome.model_copy(update={"positive": None}),
+        "time": manifest.time or "as_of",
+        "encounter": None,
+        "distributions": {},
+    }
+    return manifest.model_copy(update=changes)
+
+
+def _frame(rows: Predictions, manifest: Manifest, zone: ZoneInfo | None) -> pd.DataFrame:
+    columns: dict[str, Any] = {
+        manifest.patient: rows.patient,
+        manifest.outcome.column: rows.outcome,
+        manifest.time or "as_of": wall_clock(rows.time, zone),
+    }
+    for spec, values in zip(manifest.inputs, rows.inputs.T, strict=True):
+        codes = np.nan_to_num(values, nan=-1).astype(int)
+        columns[spec.name] = (
+            pd.Categorical.from_codes(codes, pd.Index(spec.levels)) if spec.levels else values
+        )
+    own = list(columns)
+    for name, labels in rows.attributes.items():
+        if not find_column(name, own):
+            # Callers may spell one attribute in several ways.
+            name = find_column(name, list(columns)) or name
+            columns[name] = np.where(labels == "", columns.get(name, ""), labels)
+    return pd.DataFrame(columns)
+
+
+def _require_attributes(frame: pd.DataFrame, names: Sequence[str]) -> None:
+    for name in names:
+        if not find_column(name, list(frame.columns)):
+            raise BadInput(
+                f"No prediction or outcome in the log has the attribute {name!r}. Send it in `attributes`, "
+                "import it with `clinigate outcomes import --attribute`, or give a --plan that does "
+                "without it."
+            )
+
+
+def _judged(cohort: Cohort, rows: Predictions, matured: Mask, candidate: Candidate) -> Cohort:
+    """With the logged risks, and the rows that do not count marked as left out."""
+    manifest, unscored = candidate.model.manifest, np.isnan(rows.risk)
+    # A refused request has no inputs, and must not slip out of the count as "not known to be eligible".
+    unknown = [reason.text.startswith("not known to be eligible") for reason in cohort.exclusions.reasons]
+    codes = cohort.exclusions.codes.copy()
+    codes[unscored & np.array([*unknown, False])[codes]] = -1
+    cohort = replace(cohort, exclusions=replace(cohort.exclusions, codes=codes))
+    cohort = cohort.leave_out(~matured, Kind.INELIGIBLE, "too recent for its outcome to be known")
+    cohort = without_fitted(cohort, cohort.patient, candidate.fitted) if candidate.fitted else cohort
+    cohort = cohort.leave_out(unscored, Kind.UNSCORED, "the version could not score the request")
+    cohort = cohort.leave_out(superseded := ~rows.counts & ~unscored, *SUPERSEDED)
+
+    notes = [f"Where an encounter has several predictions, its {manifest.counts} counts."] * bool(
+        superseded.any()
+    )
+    if (rows.live & cohort.kept).any():
+        notes.append("Some of these predictions were live. Acting on a flag may have changed their outcomes.")
+    peaks = manifest.counts == "highest" and superseded.any()
+    scale: Scale = "points" if manifest.points or peaks else "probability"
+    cohort = replace(cohort, score=rows.risk, scale=scale, notes=(*cohort.notes, *notes))
+    if peaks or np.isnan(rows.live_risk[cohort.kept]).all():
+        return cohort
+    plan = cohort.plan.model_copy(update={"compare": "the live version"})
+    return replace(cohort, compare=rows.live_risk, compare_scale=scale, plan=plan)
+
+
+def _gap(cohort: Cohort, rows: Predictions) -> Gap | None:
+    """On each side of a flag, since often only the flagged get the test that shows the outcome."""
+    lacking = cohort.exclusions.of_kind(Kind.NO_OUTCOME)
+    counted = lacking | cohort.kept
+    sides = {
+        "encounters that it did not flag": rows.flagged == 0,
+        "encounters that it flagged": rows.flagged == 1,
+        "encounters that the live version did not flag": rows.live_flagged == 0,
+        "encounters that the live version flagged": rows.live_flagged == 1,
+        "encounters": counted,
+    }
+    for side, among in sides.items():
+        size, missing = int((among & counted).sum()), int((among & lacking).sum())
+        if missing > MOST_LACKING * size + 2 * math.sqrt(MOST_LACKING * (1 - MOST_LACKING) * size):
+            reason = (
+                f"{missing / size:.0%} of the {side} have no outcome, so the rest may not stand for them."
+            )
+            return Gap(reason, misleading=True)
+    if 100 * lacking.sum() > MOST_UNUSABLE_PERCENT * counted.sum():
+        share = lacking.sum() / counted.sum()
+        return Gap(
+            f"{share:.1%} of encounters have no outcome; a pass allows {MOST_UNUSABLE_PERCENT}%.",
+            misleading=False,
+        )
+    return None

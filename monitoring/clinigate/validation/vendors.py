@@ -1,0 +1,93 @@
+"""A registered vendor's model, tested on a file of the scores that it gave."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from clinigate.cohorts import Data, Kind
+from clinigate.contracts.errors import BadInput
+from clinigate.contracts.manifest import Manifest
+from clinigate.contracts.plan import Plan
+from clinigate.validation.planning import distinct
+from clinigate.validation.scoring import one_row_an_encounter, read_with_subgroups
+from clinigate.validation.study import Candidate, Study, Typed, model_subgroups, with_thresholds
+
+
+def of_vendor(
+    source: Data,
+    events: "Data | None",
+    candidate: Candidate,
+    plan: Plan,
+    subgroups: Sequence[str],
+    typed: Typed,
+) -> Study:
+    manifest = candidate.model.manifest
+    plan = with_vendors_columns(plan, manifest)
+    typed = typed or plan.thresholds or written(manifest.threshold, manifest)
+    if events is not None:
+        study = _of_repeated(source, events, candidate, plan, subgroups, typed)
+    else:
+        plan, added = model_subgroups(plan, subgroups)
+        cohort = read_with_subgroups(source, plan, manifest, added)
+        scores = cohort.score
+        assert scores is not None
+        cohort = cohort.leave_out(
+            impossible_points(scores, manifest), Kind.UNSCORED, f"{plan.score} is impossible"
+        )
+        unusable = cohort.exclusions.of_kind(Kind.NOT_A_PATIENT, Kind.INELIGIBLE, Kind.UNSCORED)
+        cohort = one_row_an_encounter(cohort, np.where(unusable, np.nan, scores), manifest.counts)
+        notes = (
+            note.replace("every risk is estimated without it", "its drift cannot be watched")
+            for note in cohort.notes
+        )
+        study = Study(
+            source,
+            *with_thresholds(replace(cohort, notes=tuple(notes)), typed, plan.scale, plan.scale),
+            candidate,
+        )
+    if not manifest.points and {0, 1} & set(study.thresholds):
+        raise BadInput("A model's threshold must lie strictly between 0 and 1, such as 0.15 or 15%.")
+    return study
+
+
+def _of_repeated(
+    source: Data, events: Data, candidate: Candidate, plan: Plan, subgroups: Sequence[str], typed: Typed
+) -> Study:
+    manifest = candidate.model.manifest
+    if manifest.counts != "highest":
+        raise BadInput(
+            f"--events judges each encounter's highest score, but {candidate} is judged on its "
+            f"{manifest.counts}. "
+            'Leave --events out, or register it with counts = "highest".'
+        )
+    columns = {role: getattr(plan, role) or getattr(manifest, role) for role in ("encounter", "time")}
+    groups = distinct(manifest.subgroups if plan.subgroups is None else plan.subgroups)
+    plan = plan.model_copy(update=columns | {"subgroups": groups, "bands": manifest.bands | plan.bands})
+    study = Study.of_repeated(source, events, plan, subgroups, typed)
+    unread = np.full((len(study.cohort), len(manifest.inputs)), np.nan)
+    return replace(study, candidate=candidate, cohort=replace(study.cohort, inputs=unread))
+
+
+def with_vendors_columns(plan: Plan, manifest: Manifest) -> Plan:
+    """A file may write a risk as a probability or a percentage, but cannot turn it into points."""
+    vendor = manifest.vendor
+    assert vendor
+    if plan.scale and (plan.scale == "points") != manifest.points:
+        raise BadInput(
+            f"This model was registered with the scale {vendor.scale}, not {plan.scale}. Leave --scale out."
+        )
+    return plan.model_copy(update={"score": plan.score or vendor.score, "scale": plan.scale or vendor.scale})
+
+
+def impossible_points(scores: NDArray[np.float64], manifest: Manifest) -> NDArray[np.bool_]:
+    low, high = (manifest.vendor and manifest.vendor.range) or (-np.inf, np.inf)
+    return (scores < low) | (scores > high)
+
+
+def written(threshold: float | None, manifest: Manifest) -> list[float | str]:
+    """A stored threshold, as it would be typed whatever the file's scale."""
+    if threshold is None:
+        return []
+    return [threshold if manifest.points else f"{round(threshold * 100, 12)}%"]

@@ -1,0 +1,156 @@
+"""What POST /outcomes does with a body."""
+
+import asyncio
+from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+from pydantic_core import to_json
+
+from clinigate.api import bodies
+from clinigate.api.outcome_shapes import ManyOutcomes, OneOutcome, OutcomeRecord
+from clinigate.api.predictor import check_replay, read_request
+from clinigate.api.problems import Problem, as_problem
+from clinigate.contracts.errors import BadInput
+from clinigate.contracts.spelling import fold_id
+from clinigate.inference.records import BadRecord, Fault
+from clinigate.monitoring.feeds import declaring, receiving
+from clinigate.monitoring.feeds.lookups import models_of, read_rules
+from clinigate.monitoring.feeds.receiving import Receipt, Rejection
+from clinigate.monitoring.feeds.statements import Statement
+from clinigate.store import predictions
+from clinigate.store.database import Store
+from clinigate.store.keys import Key
+from clinigate.store.predictions import Answer, Entry
+
+UNMATCHED = "No prediction has this id yet. The outcome is kept, and will be matched if one comes"
+EARLY = "The event is dated before the prediction, so it counts as neither an event nor a non-event"
+Result = Receipt | BadRecord
+
+
+class OutcomeDesk:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        # Off the event loop, and one at a time, so that corrections keep their order.
+        self._thread = ThreadPoolExecutor(1, "outcomes")
+
+    async def respond(self, body: bytes, caller: Key, idempotency_key: str | None) -> bytes | Answer:
+        loop = asyncio.get_running_loop()
+        return await loop.run_in_executor(self._thread, self._respond, body, caller, idempotency_key)
+
+    def _respond(self, body: bytes, caller: Key, idempotency_key: str | None) -> bytes | Answer:
+        fields, retry = read_request(body, caller, idempotency_key)
+        if retry and (earlier := predictions.earlier_answer(self._store, retry)):
+            return check_replay(earlier, retry)
+        if isinstance(fields, dict) and "records" in fields:
+            answer = to_json(self._many(bodies.check(ManyOutcomes, fields), caller))
+        else:
+            request = bodies.check(OneOutcome, fields)
+            (result,) = self._receive(request.model, [request], caller, request.events_only)
+            if isinstance(result, BadRecord):
+                raise result
+            answer = to_json(_shown(result))
+        if retry:
+            predictions.append(self._store, [Entry([], answer, retry)])
+        return answer
+
+    def _many(self, request: ManyOutcomes, caller: Key) -> dict[str, Any]:
+        bodies.check_count(request.records, "clinigate outcomes import")
+        checked: list[OutcomeRecord | BadRecord] = []
+        for fields in request.records:
+            try:
+                checked.append(bodies.check(OutcomeRecord, fields))
+            except BadRecord as error:
+                checked.append(error)
+        if not (request.complete_through or request.complete_from):
+            results = self._receive(request.model, checked, caller, request.events_only)
+            return {"results": list(map(_shown, results)), "declared": False}
+        if not (request.model and request.events_only and request.complete_through):
+            raise BadRecord(
+                [Fault("complete_through", 'a declaration needs this, `model` and `"events_only": true`')]
+            )
+        store = self._store.acting_as(caller.name)
+        known_model(store, request.model)
+        statements = [
+            self._statement(record, True) for record in checked if isinstance(record, OutcomeRecord)
+        ]
+        try:
+            declaration = declaring.propose(
+                store, request.model, request.complete_from, request.complete_through
+            )
+            declaring.check_events(
+                store, declaration, statements, receiving.examine(store, request.model, statements)
+            )
+        except BadInput as error:
+            raise BadRecord([Fault("complete_through", str(error))]) from None
+        results = self._receive(request.model, checked, caller, events_only=True)
+        # An event that was refused would be taken for a non-event.
+        if declared := all(isinstance(result, Receipt) for result in results):
+            declaring.declare(store, declaration, statements)
+        return {"results": list(map(_shown, results)), "declared": declared}
+
+    def _receive(
+        self, model: str | None, records: list[OutcomeRecord | BadRecord], caller: Key, events_only: bool
+    ) -> list[Result]:
+        results: dict[int, Result] = {
+            at: record for at, record in enumerate(records) if isinstance(record, BadRecord)
+        }
+        sound = {
+            at: self._statement(record, events_only)
+            for at, record in enumerate(records)
+            if isinstance(record, OutcomeRecord)
+        }
+        if model is not None:
+            known_model(self._store, model)
+        with self._store.connect() as connection:
+            owners = models_of(
+                connection, [said.prediction_id for said in sound.values() if said.prediction_id]
+            )
+        by_model: dict[str, dict[int, Statement]] = defaultdict(dict)
+        for at, said in sound.items():
+            owner = owners.get(said.prediction_id, model)
+            if model and owner != model:
+                results[at] = BadRecord(
+                    [Fault("prediction_id", f"is a prediction of {owner}, not of {model}")]
+                )
+            elif said.encounter and not owner:
+                results[at] = BadRecord(
+                    [Fault("model", "required, to say which outcome of the encounter this is")]
+                )
+            else:
+                by_model[owner or ""][at] = said
+        for name, own in by_model.items():
+            for at, result in zip(
+                own, receiving.receive(self._store, name, list(own.values()), caller.id), strict=True
+            ):
+                results[at] = BadRecord([Fault(*result[:2])]) if isinstance(result, Rejection) else result
+        return [results[at] for at in range(len(records))]
+
+    def _statement(self, record: OutcomeRecord, events_only: bool) -> Statement:
+        zone = self._store.settings.zone
+        encounter, patient = fold_id(record.encounter_id), fold_id(record.patient_id)
+        occurred, recorded = (
+            bodies.seconds(moment, zone) if moment else None
+            for moment in (record.occurred_at, record.recorded_at)
+        )
+        attributes = to_json(dict(sorted(record.attributes.items()))).decode() if record.attributes else None
+        prediction_id = (record.prediction_id or "").strip().lower()
+        listed = events_only and record.outcome
+        return Statement(
+            prediction_id, encounter, patient, record.outcome, occurred, recorded, listed, attributes
+        )
+
+
+def known_model(store: Store, model: str) -> None:
+    """A retired model's outcomes are still wanted, so it need not be in service."""
+    with store.connect() as connection:
+        if not read_rules(connection, model):
+            detail = "no registered model has this name; give it without a version"
+            raise Problem(404, f"model: {detail}", [Fault("model", detail)])
+
+
+def _shown(result: Result) -> dict[str, Any]:
+    if isinstance(result, BadRecord):
+        return {"error": as_problem(result).document()}
+    warnings = [UNMATCHED] * (not result.matched) + [EARLY] * result.early
+    return {"status": result.status, "matched": result.matched, "warnings": warnings}

@@ -1,0 +1,18 @@
+"""Options that the commands which import files share."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+
+def option(metavar: str, text: str) -> Any:
+    return typer.Option(metavar=metavar, help=text, show_default=False)
+
+
+Attributes = Annotated[
+    list[str] | None, option("COL", "Keep it for subgroups, with the manifest's. Repeatable.")
+]
+Sheet = Annotated[str | None, option("NAME", "The sheet of an Excel file.")]
+DateOrder = Annotated[str | None, option("dmy|mdy", "How to read a date like 03/04/2025.")]
+PlanFile = Annotated[Path | None, option("FILE", "A plan that maps the file's columns and codes.")]

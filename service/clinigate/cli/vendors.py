@@ -1,0 +1,77 @@
+"""`clinigate models register` and `clinigate scores`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from clinigate import sdk
+from clinigate.cli.options import Attributes, DateOrder, PlanFile, Sheet, option
+from clinigate.cli.output import AsJson, print_json, print_table, say
+
+models = typer.Typer()
+app = typer.Typer()
+
+
+@models.command()
+def register(
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="A description in TOML.")],
+    as_json: AsJson = False,
+) -> None:
+    """Register a vendor's model, whose scores will be sent here."""
+    version = sdk.register_vendor(file)
+    if as_json:
+        print_json(version)
+    else:
+        say(
+            f"Registered {version}.\nBefore it can go live: clinigate validate FILE --model {version} "
+            "--score COL"
+        )
+
+
+@app.command("import")
+def import_(
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="A row for each score.")],
+    model: Annotated[str, option("NAME[@VERSION]", "A vendor's model; by default its live version.")],
+    score: Annotated[str | None, option("COL", "By default, the one that it was registered with.")] = None,
+    scale: Annotated[
+        str | None, option("probability|percent", "If this file writes risks another way.")
+    ] = None,
+    patient: Annotated[str | None, option("COL", "By default patient_id, or the description's.")] = None,
+    encounter: Annotated[str | None, option("COL", "By default encounter_id, or the description's.")] = None,
+    time: Annotated[str | None, option("COL", "When each score applied. By default as_of.")] = None,
+    attribute: Attributes = None,
+    sheet: Sheet = None,
+    date_order: DateOrder = None,
+    decimal: Annotated[
+        str | None, option(".|,", "The decimal mark, where the file leaves it in doubt.")
+    ] = None,
+    plan: PlanFile = None,
+    as_json: AsJson = False,
+) -> None:
+    """Log a file of a vendor's scores. Those already in the log are not logged again."""
+    done = sdk.import_scores(
+        file,
+        model,
+        score=score,
+        scale=scale,
+        patient=patient,
+        encounter=encounter,
+        time=time,
+        attributes=attribute or (),
+        sheet=sheet,
+        date_order=date_order,
+        decimal=decimal,
+        plan=plan,
+    )
+    if as_json:
+        print_json(done)
+        return
+    say(f"Logged {done.logged:,} of {done.rows:,} scores for {done.model}@{done.version}.", "bold")
+    if done.duplicates:
+        say(f"Already logged: {done.duplicates:,}.")
+    if done.refused:
+        title = f"Refused, first on lines {', '.join(map(str, done.refused_lines))}"
+        print_table(["", ""], [(reason, f"{count:,}") for reason, count in done.refused.items()], title)
+    for note in done.notes:
+        say(note)

@@ -1,0 +1,147 @@
+"""What became of the patients that a model scored."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import date, datetime
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from clinigate.cohorts import Data, write_table
+from clinigate.contracts.errors import BadInput
+from clinigate.contracts.plan import Plan
+from clinigate.monitoring.feeds import completeness, declaring, terms
+from clinigate.monitoring.feeds.completeness import OutcomeStatus
+from clinigate.monitoring.feeds.outcome_files import OutcomesImported, Wanted, import_file
+from clinigate.sdk.site import Home, open_registry
+from clinigate.store.database import Store
+from clinigate.validation.planning import combine_plan
+
+DUE_COLUMNS = ("encounter_id", "patient_id", "prediction_id", "as_of")
+
+
+@dataclass(frozen=True)
+class DueList:
+    model: str
+    due: int
+    file: Path | None
+    encounters: list[dict[str, str | None]]
+    """Empty if they were written to `file`."""
+
+
+def import_outcomes(
+    data: Data,
+    model: str,
+    *,
+    events_only: bool = False,
+    complete_through: date | str | None = None,
+    complete_from: date | str | None = None,
+    encounter: str | None = None,
+    prediction: str | None = None,
+    patient: str | None = None,
+    outcome: str | None = None,
+    positive: str | None = None,
+    occurred: str | None = None,
+    recorded: str | None = None,
+    attributes: Sequence[str] = (),
+    sheet: str | None = None,
+    date_order: str | None = None,
+    plan: Plan | Path | str | None = None,
+    home: Home = None,
+) -> OutcomesImported:
+    """Join outcomes to the predictions of every version of `model`, by prediction id or encounter id.
+
+    With `events_only`, each row is an event. `complete_through` then says that every event up to the end of
+    that day has been sent, so that a prediction whose horizon had passed by then, with none, is a non-event.
+    Columns are found by their usual names unless given. A fault in any row imports nothing.
+    """
+    if (complete_through or complete_from) and not (events_only and complete_through):
+        raise BadInput(
+            "To declare that every event has been sent, give --events-only and --complete-through."
+        )
+    complete = (
+        (_day(complete_from) if complete_from else None, _day(complete_through)) if complete_through else None
+    )
+    registry = open_registry(home)
+    version = registry.find(model)
+    plan = combine_plan(plan, positive=positive, sheet=sheet, date_order=date_order)
+    plan = plan.model_copy(update={"time_zone": plan.time_zone or registry.store.settings.time_zone})
+    wanted = Wanted(
+        plan.encounter if encounter is None else encounter,
+        prediction,
+        plan.patient if patient is None else patient,
+        plan.outcome if outcome is None else outcome,
+        plan.onset if occurred is None else occurred,
+        recorded,
+        [attributes] if isinstance(attributes, str) else attributes,
+    )
+    manifest = registry.manifest(version)
+    return import_file(registry.store, version.model, manifest, data, plan, wanted, events_only, complete)
+
+
+def outcomes_due(model: str, out: Path | str | None = None, *, home: Home = None) -> DueList:
+    """The encounters whose horizon has passed with no outcome. `out` is a new table, to fill in."""
+    store, name = _site(model, home)
+    zone, count = store.settings.zone, 0
+    pages = (
+        [(*due[1:4], datetime.fromtimestamp(due.as_of, zone).astimezone(zone).isoformat()) for due in page]
+        for page in completeness.due_pages(store, name)
+    )
+    if out is None:
+        encounters = [dict(zip(DUE_COLUMNS, row, strict=True)) for page in pages for row in page]
+        return DueList(name, len(encounters), None, encounters)
+    with write_table(_new_file(out)) as writer:
+        for page in pages:
+            writer.write(None, _columns((*DUE_COLUMNS, "outcome"), [(*row, "") for row in page]))
+            count += len(page)
+    return DueList(name, count, Path(out), [])
+
+
+def outcome_status(model: str, unmatched: Path | str | None = None, *, home: Home = None) -> OutcomeStatus:
+    """How complete each version's outcomes are. `unmatched` is a new table for those with no prediction."""
+    store, name = _site(model, home)
+    status = completeness.outcome_status(store, name)
+    if unmatched is not None:
+        with write_table(_new_file(unmatched)) as writer:
+            names = ("prediction_id", "encounter_id", "patient_id", "outcome")
+            writer.write(None, _columns(names, completeness.unmatched(store, name)))
+    return status
+
+
+def reporting_lag(model: str, days: float | None = None, *, home: Home = None) -> float:
+    """The days that a model's outcomes take to arrive once its horizon has passed. `days` sets them."""
+    store, name = _site(model, home)
+    if days is not None:
+        terms.set_lag(store, name, days)
+    return terms.read_terms(store, name, None).lag_days
+
+
+def withdraw_declarations(model: str, *, home: Home = None) -> int:
+    """Take back every `complete_through` of a model, and say how many there were. Its events are kept."""
+    return declaring.withdraw(*_site(model, home))
+
+
+def _site(model: str, home: Home) -> tuple[Store, str]:
+    registry = open_registry(home)
+    return registry.store, registry.find(model).model
+
+
+def _day(given: date | str) -> date:
+    if isinstance(given, date):
+        return date(given.year, given.month, given.day)
+    try:
+        return date.fromisoformat(given)
+    except ValueError:
+        raise BadInput(f"{given!r} is not a date. Write it like 2025-01-31.") from None
+
+
+def _new_file(out: Path | str) -> Path:
+    """Someone may have been filling in the last one."""
+    if Path(out).exists():
+        raise BadInput(f"{out} exists. Move it, or name another file.")
+    return Path(out)
+
+
+def _columns(names: Sequence[str], rows: Sequence[Sequence[Any]]) -> dict[str, Any]:
+    return {name: np.array([row[at] for row in rows], object) for at, name in enumerate(names)}

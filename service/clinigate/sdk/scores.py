@@ -1,0 +1,133 @@
+"""Logging a file of a vendor's scores."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+
+from clinigate.api import scoring
+from clinigate.api.bodies import Record
+from clinigate.api.deployments import Deployment, serve
+from clinigate.cohorts import Data, Kind
+from clinigate.contracts.errors import BadInput, Refused
+from clinigate.contracts.plan import Plan
+from clinigate.monitoring.feeds.following import ROWS_A_STEP
+from clinigate.monitoring.feeds.score_files import ScoreFile, ScoreRow
+from clinigate.monitoring.feeds.score_log import log_new
+from clinigate.registry import Registry, Version
+from clinigate.registry.promotion import Promotion, in_service
+from clinigate.sdk.site import Home, open_registry
+from clinigate.store import audit
+from clinigate.store.predictions import Logged
+from clinigate.validation.planning import combine_plan
+
+MOST_LINES = 10
+
+
+@dataclass(frozen=True)
+class ScoresImported:
+    model: str
+    version: int
+    rows: int
+    logged: int
+    duplicates: int
+    """Already in the log, or repeated in the file."""
+    refused: dict[str, int]
+    """Rows that were not logged, by reason."""
+    refused_lines: list[int]
+    """The first few."""
+    notes: list[str]
+
+
+def import_scores(
+    data: Data,
+    model: str,
+    *,
+    score: str | None = None,
+    scale: str | None = None,
+    patient: str | None = None,
+    encounter: str | None = None,
+    time: str | None = None,
+    attributes: Sequence[str] = (),
+    sheet: str | None = None,
+    date_order: str | None = None,
+    decimal: str | None = None,
+    plan: Plan | Path | str | None = None,
+    home: Home = None,
+) -> ScoresImported:
+    """Log a vendor's scores, as POST /scores would. A score that is already in the log is not logged again.
+
+    `model` is `NAME` for the live version, or `NAME@VERSION`. `plan` maps columns, codes and units.
+    """
+    registry = open_registry(home)
+    store = registry.store
+    version, promotion = _in_service(registry, model)
+    loaded = registry.load(version)
+    options = {"score": score, "scale": scale, "patient": patient, "encounter": encounter, "time": time}
+    plan = combine_plan(plan, **options, sheet=sheet, date_order=date_order, decimal=decimal)
+    plan = plan.model_copy(update={"time_zone": plan.time_zone or store.settings.time_zone})
+    file = ScoreFile(data, plan, loaded.manifest, attributes, store.settings.zone)
+    counts = file.exclusions.counts()
+    refused = {reason.text: count for reason, count in counts.items() if reason.kind != Kind.NOT_A_PATIENT}
+    if not (sound := int(file.exclusions.kept.sum())):
+        raise BadInput(
+            f"No row could be logged: {'; '.join(refused)}. A --plan can map columns, codes and units."
+        )
+
+    deployment = Deployment(version.model, serve(loaded, promotion), (), frozenset(), frozenset(), None)
+    rows, logged, changed = file.rows(version.model), 0, 0
+    while part := list(islice(rows, ROWS_A_STEP)):
+        new, different = log_new(store, _logged(deployment, part))
+        logged, changed = logged + new, changed + different
+    if logged:
+        with store.transaction() as connection:
+            audit.record(connection, store.actor, "import scores", str(version), logged=logged)
+    if changed:
+        file.notes.append(
+            f"Scores that differ from those logged for the same time ({changed:,}) were not logged."
+        )
+    lines = file.lines[np.flatnonzero(file.exclusions.of_kind(Kind.UNSCORED))[:MOST_LINES]].tolist()
+    total = sound + sum(refused.values())
+    return ScoresImported(
+        version.model, version.version, total, logged, sound - logged, refused, lines, file.notes
+    )
+
+
+def _in_service(registry: Registry, model: str) -> tuple[Version, Promotion]:
+    """As a request would choose: the live version or, in a silent run, the oldest shadow."""
+    named = registry.find(model)
+    if not registry.manifest(named).vendor:
+        raise BadInput(
+            f"Clinigate scores {named.model} itself. Use /predict, or `clinigate score` on a file."
+        )
+    serving = [pair for pair in in_service(registry) if pair[0].model == named.model]
+    for version, promotion in sorted(serving, key=lambda pair: pair[0].stage != "live"):
+        if "@" not in model or version == named:
+            return version, promotion
+    raise Refused(
+        f"{named} is neither live nor a shadow. To collect its scores before it is validated: "
+        f"clinigate models promote {named} --stage shadow"
+    )
+
+
+def _logged(deployment: Deployment, rows: Sequence[ScoreRow]) -> list[Logged]:
+    """Flagged and warned of by the code that serves /scores."""
+    accepted = []
+    for row in rows:
+        record = Record.model_construct(
+            inputs=row.inputs,
+            patient_id=row.patient_id,
+            encounter_id=row.encounter_id,
+            as_of=datetime.fromtimestamp(row.as_of, UTC),
+            attributes=row.attributes,
+        )
+        warnings = deployment.primary.scope.warnings(row.encoded, row.attributes)
+        accepted.append(scoring.Accepted(record, None, row.encoded, warnings, row.score))
+    return [
+        scored.rows[0]._replace(prediction_id=row.prediction_id)
+        for row, scored in zip(rows, scoring.score(deployment, accepted), strict=True)
+        if isinstance(scored, scoring.Scored)
+    ]
