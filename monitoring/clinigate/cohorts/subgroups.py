@@ -36,7 +36,7 @@ def read_subgroup(columns: Columns, name: str, rows: Mask) -> Subgroup:
         else:
             mainly_numbers = np.count_nonzero(~np.isnan(values)) > 4 * np.count_nonzero(unreadable)
             if cuts := cuts or (mainly_numbers and choose_bands(name, values[rows])) or ():
-                banded = _banded(values, cuts)
+                banded = in_bands(values, cuts)
                 if not unreadable.any():
                     return banded
                 # Text among the numbers, such as "90+", keeps a level of its own.
@@ -53,7 +53,7 @@ def input_subgroup(spec: Input, values: Floats, cuts: Sequence[float], rows: Mas
     if not spec.numeric:
         return _with_missing(values, spec.labels)
     if cuts := cuts or choose_bands(spec.name, values[rows]):
-        return _banded(values, tuple(cuts))
+        return in_bands(values, tuple(cuts))
     distinct = np.unique(values[rows & ~np.isnan(values)])
     codes = np.where(np.isin(values, distinct), distinct.searchsorted(values), np.nan)
     return _with_missing(codes, [_number(value) for value in distinct])
@@ -134,7 +134,7 @@ def _reading_order(label: str) -> list[tuple[float, str]]:
     return [(float(number), number) if number else (np.inf, text) for number, text in parts]
 
 
-def _banded(values: Floats, cuts: tuple[float, ...]) -> Subgroup:
+def in_bands(values: Floats, cuts: tuple[float, ...]) -> Subgroup:
     edges = [_number(cut) for cut in cuts]
     levels = (f"<{edges[0]}", *(f"{a} to <{b}" for a, b in pairwise(edges)), f"{edges[-1]}+", MISSING_LEVEL)
     codes = np.searchsorted(cuts, values, side="right").astype(np.int16)

@@ -36,6 +36,8 @@ class Finding(Part):
     """When the change seems to have begun."""
     raised_at: datetime
     """The first moment at which the checks could tell."""
+    confirmed_at: datetime
+    """The last moment at which new patients bore it out."""
     ended_at: datetime | None = None
     holds: bool
     title: str

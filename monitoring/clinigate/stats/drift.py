@@ -6,6 +6,8 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
+from clinigate.stats.patients import Floats
+
 GRID_STEP = 0.01
 ROUNDING = 1e-12  # a common value that was computed another way must still count as that value
 
@@ -21,11 +23,17 @@ def ks_distance(values: ArrayLike, edges: Sequence[float], cumulative: Sequence[
     if not len(present) or not len(edges):
         return None
     slack = np.abs(edges) * ROUNDING
-    at_edges = np.abs(present.searchsorted(np.add(edges, slack), "right") / len(present) - cumulative)
+    below = present.searchsorted(np.subtract(edges, slack)) / len(present)
+    up_to = present.searchsorted(np.add(edges, slack), "right") / len(present)
+    return float(ks_from_shares(below, up_to, cumulative))
+
+
+def ks_from_shares(below: Floats, up_to: Floats, cumulative: Sequence[float]) -> Floats:
+    """The same from the shares under, and at or under, each edge, which run along the last axis."""
     # The reference has at most one step of the grid between edges, so any more there is a real shift.
     most_below = np.append(0, cumulative[:-1]) + GRID_STEP
-    between = present.searchsorted(np.subtract(edges, slack)) / len(present) - most_below
-    return float(max(at_edges.max(), between.max()))
+    distances: Floats = np.maximum(np.abs(up_to - cumulative), below - most_below).max(axis=-1)
+    return distances
 
 
 def category_distance(shares: Mapping[str, float], reference: Mapping[str, float]) -> float | None:

@@ -1,0 +1,153 @@
+"""From a version's summaries to the result. The same for a file as for the log."""
+
+from collections.abc import Collection, Iterable, Sequence
+from datetime import datetime
+
+from clinigate.monitoring.checks import Checks
+from clinigate.monitoring.findings import findings
+from clinigate.monitoring.history import History, Span
+from clinigate.monitoring.performance import measured, measures
+from clinigate.monitoring.reference import Reference
+from clinigate.monitoring.result import Baseline, Check, Finding, Monitoring, State
+from clinigate.monitoring.rules import Rules
+from clinigate.monitoring.summary import Summary
+from clinigate.monitoring.windows import OF_COLUMNS, OF_OUTCOMES, OF_VOLUME, Windows, worst
+
+NO_REFERENCE = "There is no reference cohort, so drift and missingness are not checked. Validate and promote."
+REASONS: dict[tuple[str, State], str] = {
+    ("volume", "ok"): "Requests are coming as usual.",
+    ("volume", "too little data"): "A week of traffic is needed to know what is usual.",
+    ("inputs", "ok"): "No input has moved far from the reference.",
+    ("inputs", "too little data"): "Too few patients so far to rule out drift.",
+    ("inputs", "not checked"): "No inputs are watched.",
+    ("score", "ok"): "Scores are much as in the reference.",
+    ("score", "too little data"): "Too few patients so far to rule out drift.",
+    ("score", "not checked"): "There is no reference to compare with.",
+    ("outcomes", "ok"): "No loss of performance on matured outcomes.",
+    ("outcomes", "too little data"): "Too few matured outcomes to judge performance.",
+    ("outcomes", "not yet matured"): "No window's outcomes have matured yet.",
+    ("outcomes", "not checked"): "Performance is not checked, as no outcome horizon is given.",
+}
+
+
+def assess(
+    summaries: Iterable[Summary],
+    reference: Reference,
+    rules: Rules,
+    as_of: datetime,
+    *,
+    title: str = "",
+    until: datetime | None = None,
+    pauses: Sequence[Span] = (),
+) -> Monitoring:
+    """Replay every look from the first summary to `as_of`. A window with no summary was silent.
+
+    `until` is when the predictions end for good, if they do; outcomes go on maturing until `as_of`. `pauses`
+    are spans out of service, which are neither silence nor usual traffic.
+    """
+    history = History(summaries, reference, rules, as_of, until, pauses)
+    windows = Windows(Checks(history)) if history.summaries else None
+    alerts = findings(windows.checks.problems, history) if windows else []
+    holding = [alert for alert in alerts if alert.holds]
+    checks = _checks(windows, holding) if windows else {}
+    state = _state(checks)
+    return Monitoring(
+        title=title,
+        state=state,
+        summary=_summary(state, holding, checks),
+        checks=checks,
+        as_of=as_of,
+        window=rules.window,
+        time_zone=rules.time_zone,
+        horizon_days=rules.horizon_days,
+        threshold=rules.threshold,
+        scale="probability" if history.risks else "points",
+        compared_with=rules.compared_with,
+        reference=_baseline(windows) if windows and reference.rows else None,
+        alerts=alerts,
+        recent=windows and windows.performances.recent,
+        windows=windows.all if windows else [],
+        notes=[] if reference.rows else [NO_REFERENCE],
+    )
+
+
+def _checks(windows: Windows, holding: list[Finding]) -> dict[str, Check]:
+    reference = windows.history.reference
+    latest = next((window for window in reversed(windows.all) if window.finished), windows.all[-1])
+
+    def check(
+        name: str, states: Iterable[State], kinds: Collection[str], subjects: Collection[str] | None = None
+    ) -> Check:
+        own = [
+            at.title for at in holding if at.kind in kinds and (subjects is None or at.subject in subjects)
+        ]
+        if own:
+            return Check(state="alert", reason=f"{'; '.join(own[:3])}.")
+        # A window keeps its mark after the alert has ended.
+        now: dict[State, State] = {"alert": "ok", "in progress": "too little data"}
+        state = worst(now.get(state, state) for state in states)
+        return Check(state=state, reason=REASONS[name, state])
+
+    return {
+        "volume": check(
+            "volume",
+            [windows.all[-1].volume.state if windows.all[-1].volume.usual else latest.volume.state],
+            OF_VOLUME,
+        ),
+        "inputs": check(
+            "inputs", _typical([at.state for at in latest.inputs.values()]), OF_COLUMNS, reference.inputs
+        ),
+        "score": check(
+            "score", [latest.score.state], [*OF_COLUMNS, "alert_rate"], [reference.score.name, "overall"]
+        ),
+        "outcomes": check("outcomes", [_outcomes(windows)], OF_OUTCOMES),
+    }
+
+
+def _typical(states: list[State]) -> list[State]:
+    """A test that is seldom ordered has too little data for good, and must not speak for all the inputs."""
+    checked: list[State] = [state for state in states if state != "not checked"]
+    return ["ok"] if 2 * checked.count("ok") > len(checked) else checked
+
+
+def _outcomes(windows: Windows) -> State:
+    maturity, recent = windows.checks.maturity, windows.performances.recent
+    if not maturity.matured.any():
+        return windows.all[0].outcomes.state
+    # Old outcomes say nothing of a model whose newer ones are not coming.
+    fresh = maturity.usable[maturity.matured][-4:].any()
+    return recent.state if recent and fresh else "too little data"
+
+
+def _state(checks: dict[str, Check]) -> State:
+    states = [check.state for check in checks.values()]
+    if not checks or (checks["score"].state == "not checked" and "alert" not in states):
+        return "not checked" if checks else "too little data"
+    return worst(states)
+
+
+def _summary(state: State, holding: list[Finding], checks: dict[str, Check]) -> str:
+    if holding:
+        more = f", and {len(holding) - 3} more" if len(holding) > 3 else ""
+        return f"{'; '.join(alert.title for alert in holding[:3])}{more}."
+    if not checks:
+        return "There are no predictions yet."
+    if state == "not checked":
+        return NO_REFERENCE
+    doubts = [check.reason for check in checks.values() if check.state not in ("ok", "not checked")]
+    unchecked = [checks["outcomes"].reason] * (checks["outcomes"].state == "not checked")
+    return " ".join(["No alerts.", *dict.fromkeys(doubts), *unchecked])
+
+
+def _baseline(windows: Windows) -> Baseline:
+    reference = windows.history.reference
+    score, *inputs = (shown.reference for shown in windows.histograms)
+    found, (slope, variance) = measures(reference.overall), reference.slope or (float("nan"), 0)
+    return Baseline(
+        n=reference.rows,
+        score=score,
+        inputs={column.name: column for column in inputs},
+        alert_rate=(usual := windows.checks.alert_rates.usual) and round(usual, 3),
+        slope=measured(slope, variance, reason=found["oe"].reason or "it could not be fitted"),
+        **found,
+    )

@@ -1,0 +1,177 @@
+"""Blanks, new codes and refused requests, looked at every hour."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+import numpy as np
+
+from clinigate.monitoring.checks.budget import HOURS_A_YEAR, critical
+from clinigate.monitoring.checks.spells import Pools, Problem, Spell, Timing, last_rows, percent
+from clinigate.monitoring.history import History, Series
+from clinigate.monitoring.result import REQUESTS, Cause, Kind
+from clinigate.monitoring.rows import Floats
+from clinigate.stats.counts import ratio, share_z
+
+SUDDEN_ROWS, LASTING_ROWS, NEW_CODE_ROWS, REFUSAL_ROWS = (30, 120), (300, 1200), (30, 300, 1000), (50, 300)
+SUDDEN_TOLERATED, SUDDEN_LARGE = 0.2, 0.5  # shares of the values that are there on the worst shift
+LASTING_LARGE = 0.10
+NEW_CODE_LARGE, FEWEST_NEW = 0.005, 5
+REFUSALS_TOLERATED, REFUSALS_LARGE, BURST_LARGE = 0.02, 0.05, 0.30
+WEEK = 168
+
+REFUSALS: dict[str, tuple[Kind, Cause, str]] = {
+    "missing": ("missingness", "blank feed", "it was missing"),
+    "unknown level": ("new_category", "recoding", "the model does not know its code"),
+    "impossible": ("refused", "unit change", "its value was impossible"),
+    "other": ("refused", "data feed", "it could not be read"),
+}
+
+
+def feed_problems(history: History) -> Iterator[Problem]:
+    for column in history.columns if history.reference.rows else ():
+        yield from _missingness(history, column)
+        yield from _new_codes(history, column)
+    yield from _refusals(history)
+
+
+def _table(history: History, hits: Floats, rows: Floats) -> Floats:
+    return np.column_stack([hits, rows, rows / history.hourly_clustering])
+
+
+def _share(pools: Pools, spell: Spell) -> float:
+    hits, rows, _ = pools.sums(spell.first, spell.last)
+    return float(hits / rows)
+
+
+def _missingness(history: History, column: Series) -> Iterator[Problem]:
+    """A sudden loss of most values, or a smaller change over a whole week, nights and weekend included."""
+    watched, reference, rows = column.watched, history.reference, history.counted
+    missing = history.hourly(window.missing for window in column.windows)
+    if not missing.any() and not watched.missing:
+        return
+    z = critical("missingness", HOURS_A_YEAR * len(history.columns) * len(SUDDEN_ROWS + LASTING_ROWS))
+    patients = reference.rows / reference.clustering
+    usual = (watched.missing * patients + 0.5) / (patients + 1)
+    worst = max(watched.most_missing, usual)
+
+    def evidence(sums: Floats, expected: float) -> tuple[Floats, Floats]:
+        share = ratio(sums[..., 0], sums[..., 1])
+        return share, share_z(share, expected, sums[..., 2] * patients / (sums[..., 2] + patients))
+
+    def sudden(sums: Floats) -> tuple[Floats, Floats]:
+        share, z = evidence(sums, worst + SUDDEN_TOLERATED * (1 - worst))
+        return z, ratio(share - worst, SUDDEN_LARGE * (1 - worst))
+
+    def lasting(sums: Floats) -> tuple[Floats, Floats]:
+        share, z = evidence(sums, usual)
+        # An input that is seldom measured cannot lose ten points, but can lose most of what it had.
+        large = np.where(share > usual, min(LASTING_LARGE, 2 / 3 * (1 - usual)), LASTING_LARGE)
+        return np.abs(z), np.abs(share - usual) / large
+
+    pools = Pools(_table(history, missing, rows), last_rows(rows, SUDDEN_ROWS), rows > 0)
+    found = [(spell, _share(pools, spell)) for spell in pools.spells(sudden, z)]
+    # An outage that is over must not live on in the week's average.
+    calm, hours = np.ones(history.hours, bool), np.arange(history.hours)
+    for spell, _ in found:
+        calm[spell.first : spell.ended] = False
+    starts = np.minimum(last_rows(rows * calm, LASTING_ROWS), np.maximum(hours - WEEK + 1, 0))
+    week_old = hours - rows.astype(bool).argmax() >= WEEK - 1
+    pools = Pools(_table(history, missing * calm, rows * calm), starts, (rows > 0) & calm & week_old)
+    found += [(spell, _share(pools, spell)) for spell in pools.spells(lasting, z)]
+    for spell, share in found:
+        yield _blank(watched.name, Timing.of(spell, history.hour), share, watched.missing)
+
+
+def _blank(name: str, timing: Timing, share: float, usual: float) -> Problem:
+    cause: Cause = "blank feed"
+    if share < usual:
+        cause, title = "data feed", f"{name} is missing less often"
+        explanation = "Blanks may now be filled with a default, or it is measured in more patients."
+    elif 1 - share < (1 - usual) / 2:
+        title = f"{name} has gone blank"
+        explanation = f"The feed of {name} has probably stopped, or its field or code has changed."
+    else:
+        title = f"{name} is missing more often"
+        explanation = f"One source of {name} may have stopped, or it is ordered less often."
+    change = f"{name} is missing in {percent(share)} of encounters, against {percent(usual)} in the reference"
+    return Problem("missingness", name, timing, title, change, share, usual, cause, explanation)
+
+
+def _new_codes(history: History, column: Series) -> Iterator[Problem]:
+    new, rows = history.hourly(window.new for window in column.windows), history.counted
+    if not new.any():
+        return
+    name, n = column.watched.name, column.watched.distribution.n
+    # A rare code may have missed the reference by chance. Those seen once tell how often (Good-Turing).
+    once = sum(share * n < 1.5 for share in column.watched.levels.values())
+    unseen = min((once + 3) * history.reference.clustering / n, 0.5)
+
+    def judge(sums: Floats) -> tuple[Floats, Floats]:
+        share = ratio(sums[..., 0], sums[..., 1])
+        size = np.minimum(share / max(NEW_CODE_LARGE, 2 * unseen), share * sums[..., 2] / FEWEST_NEW + 1e-9)
+        return share_z(share, unseen, sums[..., 2]), size
+
+    pools = Pools(_table(history, new, rows), last_rows(rows, NEW_CODE_ROWS), rows > 0)
+    z = critical("new codes", HOURS_A_YEAR * len(history.columns) * len(NEW_CODE_ROWS))
+    for spell in pools.spells(judge, z):
+        timing, share = Timing.of(spell, history.hour), _share(pools, spell)
+        yield Problem(
+            "new_category",
+            name,
+            timing,
+            f"{name} has a new code",
+            f"{percent(share)} of encounters have a code for {name} that the reference did not have"
+            + _named_codes(history, column, timing),
+            share,
+            0,
+            "recoding",
+            "A source system has probably added or renamed a code.",
+        )
+
+
+def _named_codes(history: History, column: Series, timing: Timing) -> str:
+    """Only those that enough patients share not to point to one."""
+    patients: Counter[str] = Counter()
+    for span, window, clustering in zip(history.spans, column.windows, history.clustering, strict=True):
+        if timing.touches(*span):
+            patients.update({code: int(rows / round(clustering)) for code, rows in window.new_levels.items()})
+    codes = [f"'{code}'" for code, count in patients.most_common(3) if count >= history.rules.min_cell]
+    return f" ({', '.join(codes)})" if codes else ""
+
+
+def _refusals(history: History) -> Iterator[Problem]:
+    if not history.refused.any():
+        return
+    faults = sorted(
+        {(at.field, at.why) for summary in history.summaries for at in summary.refused if at.field}
+    )
+    requests = history.predictions + history.refused
+    starts = last_rows(requests, REFUSAL_ROWS)
+    z = critical("refused", HOURS_A_YEAR * len(REFUSAL_ROWS) * len(history.columns))
+
+    def found(refused: Floats) -> Iterator[tuple[Timing, float]]:
+        pools = Pools(_table(history, refused, requests), starts, requests > 0)
+        for spell in pools.spells(_judge_refusals, z):
+            yield Timing.of(spell, history.hour), _share(pools, spell)
+
+    named = []
+    for fault in faults:
+        field, (kind, cause, because) = fault[0], REFUSALS[fault[1]]
+        for timing, share in found(history.refusals(fault)):
+            named.append(timing)
+            change = f"{percent(share)} of requests were refused over {field}, because {because}"
+            explanation = f"The feed of {field} has changed, and these patients are getting no score."
+            title = f"Requests are refused over {field}"
+            yield Problem(kind, field, timing, title, change, share, None, cause, explanation)
+    for timing, share in found(history.refused):
+        if not any(map(timing.overlaps, named)):
+            change = f"{percent(share)} of requests were refused"
+            explanation = "The caller's requests have changed, and these patients are getting no score."
+            title = "Requests are being refused"
+            yield Problem("refused", REQUESTS, timing, title, change, share, None, "data feed", explanation)
+
+
+def _judge_refusals(sums: Floats) -> tuple[Floats, Floats]:
+    share = ratio(sums[..., 0], sums[..., 1])
+    large = np.where(sums[..., 1] >= REFUSAL_ROWS[-1], REFUSALS_LARGE, BURST_LARGE)
+    return share_z(share, REFUSALS_TOLERATED, sums[..., 2]), share / large

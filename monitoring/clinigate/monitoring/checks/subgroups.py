@@ -1,0 +1,112 @@
+"""Faults confined to a subgroup. A fault in all patients is one alert, not one for each subgroup, so a
+subgroup must have changed both from its own reference and more than the other patients have."""
+
+import math
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+
+from clinigate.cohorts import MISSING_LEVEL
+from clinigate.monitoring.checks.budget import critical
+from clinigate.monitoring.checks.decay import AUC_LARGE, FIELDS, HIGHEST_RATIO, Decay
+from clinigate.monitoring.checks.spells import Problem, Spell, Timing, tests_a_year
+from clinigate.monitoring.rows import Floats
+from clinigate.monitoring.summary import Tally
+from clinigate.monitoring.tallies import odds_shift, unpacked
+from clinigate.stats.counts import ratio
+from clinigate.validation.verdict import EVENTS_TO_FAIL, meaning
+
+LIMIT, GAP_LARGE = math.log(HIGHEST_RATIO), math.log(1.3)
+Pair = tuple[Tally, Tally]
+"""A subgroup and all other patients."""
+
+
+class Subgroups:
+    def __init__(self, decay: Decay) -> None:
+        self.decay, history = decay, decay.history
+        found: dict[str, dict[str, Floats]] = {}
+        for at in np.flatnonzero(decay.maturity.usable):
+            for column, levels in history.summaries[at].labelled.subgroups.items():
+                tables = found.setdefault(column, {})
+                for level, tally in levels.items():
+                    if level not in tables:
+                        tables[level] = np.zeros_like(decay.tallies)
+                    tables[level][at] = tally
+        self.tables = {
+            column: {
+                level: tables[level]
+                for level in (
+                    *decay.reference.levels.get(column, ()),
+                    *sorted({*tables} - {MISSING_LEVEL}),
+                    MISSING_LEVEL,
+                )
+                if level in tables
+            }
+            for column, tables in found.items()
+        }
+        """Each level's tally in each window, in reading order."""
+
+    def problems(self) -> Iterator[Problem]:
+        decay = self.decay
+        planned = sum(
+            max(len(decay.reference.levels.get(name, ())), len(at)) for name, at in self.tables.items()
+        )
+        z = critical("subgroups", 2 * planned * tests_a_year(decay.rules))
+        for column, tables in self.tables.items():
+            whole, known = sum(tables.values()), decay.reference.by_subgroup.get(column, {})
+            for level, table in tables.items():
+                others = [tally for other, tally in known.items() if other != level]
+                before = known.get(level, Tally()), Tally(*map(sum, zip(*others, strict=True)))
+                subject, pools = f"{column}: {level}", decay.pools(np.hstack([table, whole - table]))
+                for spell in pools.spells(partial(self._ranking, before), z):
+                    own, _ = _pair(pools.sums(spell.first, spell.last))
+                    yield decay.lost_ranking(subject, spell, own, before[0])
+                for spell in (
+                    pools.spells(partial(self._average_risk, before), z) if decay.history.risks else ()
+                ):
+                    yield self._miscalibrated(subject, spell, _pair(pools.sums(spell.first, spell.last)))
+
+    def _ranking(self, before: Pair, sums: Floats) -> tuple[Floats, Floats]:
+        own, others = _pair(sums)
+        _, drop, variance = self.decay.auc_drop(own, before[0])
+        _, general, more = self.decay.auc_drop(others, before[1] if before[0].weight else Tally())
+        z = np.minimum(drop / np.sqrt(variance), (drop - general) / np.sqrt(variance + more))
+        return z, np.minimum(drop, drop - general) / AUC_LARGE
+
+    def _average_risk(self, before: Pair, sums: Floats) -> tuple[Floats, Floats]:
+        own, others = _pair(sums)
+        (shift, variance), (general, more) = map(self._shift, (own, others))
+        sign, oe = np.sign(shift), np.log(ratio(own.events + 0.5, own.expected + 0.5))
+        if before[0].n and before[1].n:
+            (was, doubt), (general_was, more_doubt) = map(self._shift, before)
+            change, variance = sign * (shift - was), variance + doubt
+            gap, more = change - sign * (general - general_was), more + more_doubt
+        else:
+            change, gap = sign * shift - LIMIT, sign * (shift - general)
+        z = np.minimum(change / np.sqrt(variance), gap / np.sqrt(variance + more))
+        enough = np.maximum(own.events, own.expected) >= EVENTS_TO_FAIL
+        return np.where(enough, z, np.nan), np.minimum(np.abs(oe) / LIMIT, gap / GAP_LARGE)
+
+    def _shift(self, pool: Tally) -> tuple[Floats, Floats]:
+        shift, variance = odds_shift(pool)
+        return shift, variance * self.decay.inflated(pool)
+
+    def _miscalibrated(self, subject: str, spell: Spell, pair: Pair) -> Problem:
+        own, others = (float(ratio(pool.events, max(pool.expected, 0.5))) for pool in pair)
+        return Problem(
+            "calibration",
+            subject,
+            Timing.of(spell, self.decay.maturity.step),
+            f"{meaning('oe', own > 1).capitalize()} in {subject}",
+            f"observed over expected events is {own:.1f} in {subject}, against {others:.1f} in the rest",
+            round(own, 1),
+            1,
+            "model",
+            "Something that the model does not see has changed for these patients: their care, their data or "
+            "how their outcomes are recorded.",
+        )
+
+
+def _pair(sums: Floats) -> Pair:
+    return unpacked(sums[..., :FIELDS]), unpacked(sums[..., FIELDS:])

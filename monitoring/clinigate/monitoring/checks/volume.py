@@ -1,0 +1,157 @@
+"""Silence, and too few or too many requests, against the site's own earlier traffic.
+
+No calendar of holidays is needed: any day may be as quiet as the quietest day of a usual week, and any week
+may have two such days more.
+"""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from clinigate.monitoring.checks.budget import HOURS_A_YEAR, critical
+from clinigate.monitoring.checks.spells import Flags, Problem, Spell, Timing, percent, runs
+from clinigate.monitoring.history import History
+from clinigate.monitoring.result import PREDICTIONS
+from clinigate.monitoring.rows import Floats
+from clinigate.stats.counts import count_z
+
+DAY, WEEK, BASELINE_WEEKS = 24, 168, 13
+SHORTEST_SILENCE, SILENT_REQUESTS, FEWEST_ACTIVE_DAYS = 6, 40, 3
+HOLIDAYS = 2
+# Hours pooled, and weeks of baseline needed. Then, as shares of the least that such a span usually brings,
+# what is tolerated and what is large.
+FALLS = ((DAY, 2, 0.5, 0.25), (WEEK, 2, 0.8, 0.5), (3 * WEEK, 4, 0.85, 0.7))
+RISE = (WEEK, 4, 1.25, 1.75)
+
+
+class Traffic:
+    def __init__(self, history: History) -> None:
+        self.history = history
+        self.seen = (history.predictions + history.refused)[: math.floor(history.hours_to(history.until))]
+        self.paused = np.zeros(len(self.seen), bool)
+        for begins, ends in history.pauses:
+            self.paused[math.floor(history.hours_to(begins)) : math.ceil(history.hours_to(ends))] = True
+        self.usual = np.full(len(self.seen), np.nan)
+        """Each hour's requests by the weeks before it, or NaN until there has been a whole week."""
+        self.problems: list[Problem] = []
+        if self.seen.any():
+            self._begins = int(self.seen.astype(bool).argmax()) // DAY * DAY
+            self._excused = self.paused.copy()
+            self._gaps = np.zeros(len(self.seen))
+            self.problems = [*self._silences(), *self._changes()]
+
+    def _silences(self) -> Iterator[Problem]:
+        """Twice as long as any usual gap, and long enough that requests were to be expected."""
+        # A request in the hour under way already ends a silence.
+        active = np.flatnonzero(self.history.predictions + self.history.refused)
+        active = np.union1d(active, np.flatnonzero(self.paused))
+        ends = np.append(active[1:], len(self.seen))
+        for first, end in zip((active + 1).tolist(), ends.tolist(), strict=True):
+            if end - first < SHORTEST_SILENCE // 2:
+                continue
+            before = slice(max(first - BASELINE_WEEKS * WEEK, self._begins), first)
+            limit = self._longest_gap(before) if end - first >= SHORTEST_SILENCE else math.inf
+            if end - first < limit:
+                self._gaps[first] = end - first
+                continue
+            raised = first + math.ceil(limit) - 1
+            self._excused[raised:end] = True
+            spell = Spell(raised, end - 1, None if end > active[-1] else end, first, end - 1)
+            lasted = f"{end - first} hours" if end - first < 3 * DAY else f"{(end - first) // DAY} days"
+            yield Problem(
+                "volume",
+                PREDICTIONS,
+                Timing.of(spell, self.history.hour),
+                "No predictions are coming",
+                f"there was no request for {lasted}, over twice as long as any usual gap",
+                0,
+                self.seen[before].mean() * (end - first),
+                "data feed",
+                "The system that calls the model, or sends its scores, has probably stopped.",
+            )
+
+    def _longest_gap(self, before: slice) -> float:
+        seen, served = self.seen[before], np.count_nonzero(~self._excused[before])
+        days = np.count_nonzero(np.diff(np.flatnonzero(seen) // DAY)) + 1
+        if served < WEEK or days < FEWEST_ACTIVE_DAYS:
+            return math.inf
+        expected = SILENT_REQUESTS * served / seen.sum()
+        return float(max(SHORTEST_SILENCE, 2 * self._gaps[before].max() + 2, expected))
+
+    def _changes(self) -> Iterator[Problem]:
+        mended = self.seen.copy()
+        hit, lingers = np.zeros((2, len(mended)), bool)
+        weeks: list[Floats] = []
+        for first in range(self._begins, len(mended), WEEK):
+            week = slice(first, min(first + WEEK, len(mended)))
+            if weeks:
+                baseline = np.array(weeks[-BASELINE_WEEKS:])
+                usual = baseline.mean(axis=0) * np.median(baseline.sum(axis=1)) / baseline.sum(axis=1).mean()
+                self.usual[week] = usual[: week.stop - first]
+                # A silence that is over must not live on as a quiet week.
+                mended[week] = np.where(self._excused[week], self.usual[week], mended[week])
+                hit[week], lingers[week] = self._judge(mended, week, baseline)
+            if week.stop - first == WEEK and mended[week].any() and (weeks or not self._excused[week].any()):
+                weeks.append(mended[week])
+        last = -1
+        for raised, confirmed, ended in runs(hit & ~self._excused, ~lingers | self.paused):
+            yield self._changed(spell := self._located(last + 1, raised, confirmed, ended))
+            last = spell.last
+
+    def _judge(self, counts: Floats, week: slice, baseline: Floats) -> tuple[Flags, Flags]:
+        totals, days = (
+            baseline.sum(axis=1),
+            np.sort(np.median(baseline.reshape(-1, 7, DAY).sum(axis=2), axis=0)),
+        )
+        usual = float(np.median(totals))
+        with_holidays = usual * (1 - (days[-HOLIDAYS:] - days[0]).sum() / max(days.sum(), 1))
+        least = {DAY: days[0], WEEK: with_holidays, 3 * WEEK: 3 * usual}
+        before = slice(max(week.start - BASELINE_WEEKS * WEEK, 0), week.start)
+        # Patients who are scored many times, or sent in batches, make counts vary more than Poisson's.
+        repeats = self.history.predictions[before].sum() / max(self.history.counted[before].sum(), 1)
+        scatter = (1.4826 * np.median(np.abs(totals - usual))) ** 2 / usual
+        spread = math.sqrt(max(1, scatter, repeats * self.history.hourly_clustering[week.start - 1]))
+        z = critical("volume", HOURS_A_YEAR * (len(FALLS) + 1))
+        offset = max(week.start - 3 * WEEK, 0)
+        running, ends = (
+            np.append(0, counts[offset : week.stop].cumsum()),
+            np.arange(week.start, week.stop) + 1,
+        )
+        hit, lingers = np.zeros((2, len(ends)), bool)
+        for hours, weeks, tolerated, large in (*FALLS, RISE):
+            if len(baseline) >= weeks and least[hours] and hours >= 2 * self._gaps[before].max():
+                seen = running[ends - offset] - running[ends - offset - hours]
+                sign, expected = (1, usual) if large > 1 else (-1, least[hours])
+                significant = sign * count_z(seen, tolerated * expected) / spread >= z
+                hit |= significant & (sign * (seen - large * expected) >= 0)
+                lingers |= sign * (seen - tolerated * expected) > 0
+        return hit, lingers
+
+    def _located(self, earliest: int, raised: int, confirmed: int, ended: int | None) -> Spell:
+        """It covers the hours over which the shortfall, or excess, beyond a tolerance is greatest."""
+        start = max(earliest, raised - 3 * WEEK)
+        usual = np.nan_to_num(self.usual[start : confirmed + 1])
+        seen = np.where(
+            self.paused[start : confirmed + 1] | (usual == 0), usual, self.seen[start : confirmed + 1]
+        )
+        spans = []
+        for beyond in (FALLS[-1][3] * usual - seen, seen - RISE[2] * usual):
+            running = np.append(0, beyond.cumsum())
+            first = raised - start - int(running[raised - start :: -1].argmin())
+            last = first + int(running[first + 1 :].argmax())
+            spans.append((running[last + 1] - running[first], start + first, start + last))
+        return Spell(raised, confirmed, ended, *max(spans)[1:])
+
+    def _changed(self, spell: Spell) -> Problem:
+        span = slice(spell.first, spell.last + 1)
+        seen, usual = self.seen[span].sum(), max(np.nansum(self.usual[span]), 1)
+        if seen < usual:
+            title, change = "Far fewer predictions than usual", f"requests ran at {percent(seen / usual)} of"
+            explanation = "One site, ward or interface has probably stopped calling the model."
+        else:
+            title, change = "Far more predictions than usual", f"requests ran at {seen / usual:.1f} times"
+            explanation = "A caller may be sending twice, or the model is in use for a new group of patients."
+        timing, change = Timing.of(spell, self.history.hour), f"{change} the usual number"
+        shown = None if 0 < seen < self.history.rules.min_cell else seen
+        return Problem("volume", PREDICTIONS, timing, title, change, shown, usual, "data feed", explanation)

@@ -1,0 +1,146 @@
+"""A version's summaries laid end to end, by window and by hour."""
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from datetime import datetime, timedelta
+from functools import cached_property
+from typing import Any, NamedTuple
+from zoneinfo import ZoneInfo
+
+import numpy as np
+
+from clinigate.monitoring.reference import Reference, Watched
+from clinigate.monitoring.rows import Floats
+from clinigate.monitoring.rules import Rules
+from clinigate.monitoring.summarising import hours_in
+from clinigate.monitoring.summary import Counted, Hourly, Summary
+from clinigate.stats.counts import ratio
+
+Span = tuple[datetime, datetime]
+NOTHING = Counted()
+
+
+class Step(NamedTuple):
+    """An hour or a window, and when it could first be judged."""
+
+    begins: datetime
+    ends: datetime
+    judged: datetime
+
+
+class Series(NamedTuple):
+    """An input or the score, through every window."""
+
+    watched: Watched
+    windows: list[Counted]
+
+
+class History:
+    def __init__(
+        self,
+        summaries: Iterable[Summary],
+        reference: Reference,
+        rules: Rules,
+        as_of: datetime,
+        until: datetime | None = None,
+        pauses: Sequence[Span] = (),
+    ) -> None:
+        self.reference, self.rules, self.as_of, self.pauses = reference, rules, as_of, pauses
+        self.risks = rules.risks and reference.risks
+        self.until = min(until or as_of, as_of)
+        given = {summary.start: summary for summary in summaries}
+        last = self.until - timedelta(microseconds=1)
+        starts = rules.windows(rules.midnight(min(given)), last) if given else ()
+        self.summaries = [given.get(start) or Summary(start=start) for start in starts]
+        self.spans = [rules.span(summary.start) for summary in self.summaries]
+        # Where the rows stop for good, a window that is half there is as finished as it will ever be.
+        share = 0.5 if until else 1
+        self.finished = np.array([a + (b - a) * share <= self.until for a, b in self.spans], bool)
+        self.lengths = [hours_in(summary.start, rules) for summary in self.summaries]
+        self.offsets = np.cumsum([0, *self.lengths])
+        self.hours = math.ceil(self.hours_to(self.until))
+        """Those begun, so the last may be under way."""
+
+    def hours_to(self, moment: datetime) -> float:
+        return max((moment - self.spans[0][0]) / timedelta(hours=1), 0) if self.spans else 0
+
+    def hour(self, at: int) -> Step:
+        begins = self.spans[0][0] + timedelta(hours=at)
+        ends = min(begins + timedelta(hours=1), self.until)
+        return Step(begins, ends, ends)
+
+    def window(self, at: int) -> Step:
+        begins, ends = self.spans[at]
+        return Step(begins, ends, min(ends, self.until))
+
+    def hourly(self, windows: Iterable[Hourly]) -> Floats:
+        counts = np.zeros(max(self.offsets[-1], self.hours))
+        for first, hours in zip(self.offsets, windows, strict=False):
+            if hours:
+                counts[first : first + len(hours)] = hours
+        return counts[: self.hours]
+
+    def by_window(self, hourly: Floats) -> Floats:
+        sums: Floats = np.diff(np.append(0, hourly.cumsum())[self.offsets.clip(max=self.hours)])
+        return sums
+
+    def table(self, pick: Callable[[Summary], Any]) -> Floats:
+        return np.array([pick(summary) for summary in self.summaries], np.float64)
+
+    @cached_property
+    def counted(self) -> Floats:
+        return self.hourly(summary.counted for summary in self.summaries)
+
+    @cached_property
+    def predictions(self) -> Floats:
+        return self.hourly(summary.predictions for summary in self.summaries)
+
+    @cached_property
+    def refused(self) -> Floats:
+        return self.refusals()
+
+    def refusals(self, fault: tuple[str, str] | None = None) -> Floats:
+        """By hour: all of them, or those with this field and reason."""
+        chosen = (
+            [at.hours for at in summary.refused if fault in (None, (at.field, at.why))]
+            for summary in self.summaries
+        )
+        return self.hourly(list(map(sum, zip(*hours, strict=True))) for hours in chosen)
+
+    @cached_property
+    def clustering(self) -> Floats:
+        return self.table(lambda summary: summary.clustering)
+
+    @cached_property
+    def hourly_clustering(self) -> Floats:
+        """Rounded, so that an hour is not judged anew each time that its window grows."""
+        return np.repeat(self.clustering.round(), self.lengths)[: self.hours]
+
+    @cached_property
+    def columns(self) -> list[Series]:
+        """The score, then the inputs."""
+        return [Series(self.reference.score, [summary.score for summary in self.summaries])] + [
+            Series(watched, [summary.inputs.get(name, NOTHING) for summary in self.summaries])
+            for name, watched in self.reference.inputs.items()
+        ]
+
+    def sizes(self, rows: Floats) -> Floats:
+        """Three columns to pool beside a table by window, from which `worth` allows for repeat patients."""
+        return np.column_stack([rows, rows * self.clustering, rows > 0])
+
+    def worth(self, sizes: Floats, reference_rows: float) -> Floats:
+        """How many independent patients a comparison of pooled windows with the reference is worth.
+
+        A patient's rows are taken to be alike, and to recur between windows as they did in the reference.
+        """
+        rows, clustered, windows = np.moveaxis(sizes, -1, 0)
+        reference, days = self.reference, 365 / self.rules.windows_a_year
+        recurring = (reference.clustering - 1) * np.minimum(
+            (windows - 1) * days / reference.days, windows - 1
+        )
+        variance = ratio(ratio(clustered, rows) + recurring, rows) + reference.clustering / reference_rows
+        return ratio(1.0, variance)
+
+    def local(self, moment: datetime) -> str:
+        """As the site's clock showed it."""
+        return f"{moment.astimezone(ZoneInfo(self.rules.time_zone)):%Y-%m-%d %H:%M}".removesuffix(" 00:00")

@@ -1,0 +1,75 @@
+"""Matching the levels in live traffic to the reference's."""
+
+from collections.abc import Collection, Sequence
+
+import numpy as np
+
+from clinigate.cohorts import MISSING_LEVEL, Subgroup, find_column
+from clinigate.cohorts.marks import BLANKS, TRUTHS, label_key
+from clinigate.cohorts.subgroups import MOST_LEVELS, in_bands
+from clinigate.monitoring.reference import Reference
+from clinigate.monitoring.rows import Rows, Values
+
+LONGEST_LEVEL = 80
+
+
+def matched(column: Values, known: Collection[str]) -> Values:
+    """With the known levels first, as they are spelt there, and then any others that occur."""
+    if not column.labels:
+        distinct, codes = np.unique(column.values, return_inverse=True)
+        column = Values(codes.astype(np.float64), tuple(f"{value:.10g}" for value in distinct))
+    yes_no = bool(known) and all(label_key(level) in TRUTHS for level in known)
+
+    def key(label: str) -> str:
+        spelt = label_key(label)
+        return str(TRUTHS.get(spelt, spelt)) if yes_no else spelt
+
+    labels = list(known)
+    places = {key(level): place for place, level in enumerate(labels)}
+    codes = np.nan_to_num(column.values, nan=len(column.labels)).astype(np.intp)
+    renumbered = np.full(len(column.labels) + 1, np.nan)
+    for code in np.flatnonzero(np.bincount(codes)[: len(column.labels)]):
+        label = column.labels[code]
+        if (spelt := key(label)) not in places and spelt not in BLANKS:
+            places[spelt] = len(labels)
+            labels.append(" ".join(label.split())[:LONGEST_LEVEL])
+        renumbered[code] = places.get(spelt, np.nan)
+    return Values(renumbered[codes], tuple(labels))
+
+
+def subgroups_of(rows: Rows, reference: Reference) -> dict[str, Subgroup]:
+    """The attributes given, and those of the reference's subgroups that are inputs."""
+    columns = {find_column(name, reference.subgroups) or name: at for name, at in rows.subgroups.items()}
+    columns |= {name: rows.inputs[name] for name in reference.subgroups if name in rows.inputs}
+    groups = {
+        name: _subgroup(column, reference.levels.get(name, ()), reference.bands.get(name, ()))
+        for name, column in columns.items()
+    }
+    return {name: group for name, group in groups.items() if len(group.levels) <= MOST_LEVELS + 1}
+
+
+def _subgroup(column: Values, known: Sequence[str], cuts: tuple[float, ...]) -> Subgroup:
+    if cuts:
+        column = _cut(column, cuts)
+    values, levels = matched(column, known)
+    return Subgroup(np.nan_to_num(values, nan=len(levels)).astype(np.int16), (*levels, MISSING_LEVEL))
+
+
+def _cut(column: Values, cuts: tuple[float, ...]) -> Values:
+    """Numbers may come as text, and text such as "90+" keeps a level of its own."""
+    if not column.labels:
+        bands = in_bands(column.values, cuts)
+        return Values(bands.codes.astype(np.float64), bands.levels)
+    numbers = np.array([_number(label) for label in column.labels])
+    bands = in_bands(numbers, cuts)
+    labels = zip(column.labels, numbers, bands.codes, strict=True)
+    return Values(
+        column.values, tuple(text if np.isnan(at) else bands.levels[band] for text, at, band in labels)
+    )
+
+
+def _number(text: str) -> float:
+    try:
+        return float(text)
+    except ValueError:
+        return np.nan

@@ -1,0 +1,197 @@
+"""Performance as the result shows it: windows pooled until there is enough to say, small cells hidden.
+
+The pools do not overlap, so that no window's counts can be had by subtraction.
+"""
+
+import math
+from collections.abc import Callable
+from datetime import timedelta
+from typing import Any
+
+import numpy as np
+from scipy.special import expit
+
+from clinigate import stats
+from clinigate.monitoring.checks.decay import Decay, unbinned
+from clinigate.monitoring.checks.subgroups import Subgroups
+from clinigate.monitoring.result import (
+    OVERALL,
+    SLOPE,
+    CalibrationPoint,
+    Comparison,
+    Group,
+    Performance,
+    State,
+)
+from clinigate.monitoring.summary import Tally
+from clinigate.monitoring.tallies import inflation, pooled_auc, pooled_concordance, rarer
+from clinigate.validation.hiding import HIDDEN
+from clinigate.validation.measures import Measure
+from clinigate.validation.small_cells import Mask, hide_cells, hide_levels, small
+from clinigate.validation.verdict import EVENTS_TO_FAIL
+
+ENOUGH_TO_SHOW, RECENT = 50, timedelta(weeks=13)
+EVENTS_A_POINT, MOST_POINTS = 20, 10
+TOO_FEW = Measure(estimate=None, reason=f"there are under {EVENTS_TO_FAIL} events or non-events")
+NOT_RISKS = Measure(estimate=None, reason=stats.NOT_RISKS)
+Alerted = Callable[[str, int, int], bool]
+"""Whether a subject had an alert about performance between two windows."""
+
+
+def measured(estimate: Any, variance: Any = None, scale: Any = "linear", reason: str = "") -> Measure:
+    """Rounded, since in full an AUC is a fraction whose denominator gives the counts."""
+    if not math.isfinite(estimate):
+        return Measure(estimate=None, reason=reason)
+    ci = stats.Measure.of(estimate, math.sqrt(max(variance, 0)), scale).ci if variance is not None else None
+    return Measure(estimate=round(float(estimate), 3), ci=ci and (round(ci[0], 3), round(ci[1], 3)))
+
+
+def measures(pool: Tally, across: float = 1) -> dict[str, Measure]:
+    """`across` is how far repeat visits in different windows multiply a variance."""
+    if rarer(pool) < EVENTS_TO_FAIL:
+        return dict.fromkeys(["auc", "model_based_concordance", "oe"], TOO_FEW)
+    auc, variance = pooled_auc(pool)
+    scatter = (1 - pool.events / pool.n) / pool.events * max(float(inflation(pool)), across)
+    return {
+        "auc": measured(auc, variance * across, "unit", "no window has both an event and a non-event"),
+        "model_based_concordance": measured(pooled_concordance(pool), reason=stats.NOT_RISKS),
+        "oe": measured(pool.events / pool.expected, scatter, "log") if pool.expected > 1e-9 else NOT_RISKS,
+    }
+
+
+class Performances:
+    def __init__(self, decay: Decay, subgroups: Subgroups, alerted: Alerted) -> None:
+        self.decay, self.history, self.alerted = decay, decay.history, alerted
+        self.tables, self.min_cell = subgroups.tables, decay.rules.min_cell
+        self.blocks = self._blocks()
+        self.by_window: dict[int, Performance] = {}
+        self.recent: Performance | None = None
+        if not self.blocks:
+            return
+        since = self.history.spans[self.blocks[-1][-1]][1] - RECENT - timedelta(days=1)
+        latest = min(sum(self.history.spans[at[0]][0] < since for at in self.blocks), len(self.blocks) - 1)
+        recent = [at for block in self.blocks[latest:] for at in block]
+        hidden = {column: self._hidden(column, recent, latest) for column in self.tables}
+        for place, block in enumerate([*self.blocks, recent]):
+            self.recent = self._performance(block, {column: at[place] for column, at in hidden.items()})
+            if block is not recent:
+                self.by_window |= dict.fromkeys(block, self.recent)
+
+    def _blocks(self) -> list[list[int]]:
+        """Windows at the end that still have too few events wait for more, unless they are all there is."""
+        blocks: list[list[int]] = [[]]
+        pool, pooled = Tally(), np.zeros(len(Tally._fields))
+        for at in np.flatnonzero(self.decay.maturity.usable).tolist():
+            blocks[-1].append(at)
+            pool = Tally(*(pooled := pooled + self.decay.tallies[at]))
+            if rarer(pool) >= max(ENOUGH_TO_SHOW, self.min_cell):
+                blocks.append([])
+                pooled = np.zeros_like(pooled)
+        return blocks[:-1] or (blocks if rarer(pool) >= max(EVENTS_TO_FAIL, self.min_cell) else [])
+
+    def _hidden(self, column: str, recent: list[int], latest: int) -> Mask:
+        """For each block and then for the recent ones together, which levels to hide."""
+        table = np.stack(list(self.tables[column].values()), axis=1)
+        pools = Tally(
+            *np.array([table[block].sum(axis=0) for block in [*self.blocks, recent]]).transpose(2, 0, 1)
+        )
+        counts = np.stack([pools.events, pools.n - pools.events], axis=-1).astype(np.int64)
+        room = counts - EVENTS_TO_FAIL * (counts >= EVENTS_TO_FAIL).all(axis=-1, keepdims=True)
+        hidden = small(pools.patients, self.min_cell)
+        for at in np.flatnonzero((hidden | small(counts, self.min_cell).any(axis=-1)).any(axis=1)):
+            hidden[at] = hide_levels(counts[at], room[at], hidden[at], counts[at].sum(axis=1), self.min_cell)
+        part = slice(latest, -1)
+        if hidden[latest:].any() and len(hidden[part]) > 1:
+            margin = np.zeros(len(hidden[part]), bool)
+            hidden[part] = hide_cells(
+                counts[part], room[part], hidden[part], margin, hidden[-1], self.min_cell
+            )
+        return hidden
+
+    def _state(self, pool: Tally, subjects: list[str], block: list[int], enough: int) -> State:
+        if any(self.alerted(subject, block[0], block[-1]) for subject in subjects):
+            return "alert"
+        return "ok" if rarer(pool) >= enough else "too little data"
+
+    def _performance(self, block: list[int], hidden: dict[str, Mask]) -> Performance:
+        decay, rules = self.decay, self.decay.rules
+        pool, across = (
+            Tally(*decay.tallies[block].sum(axis=0).tolist()),
+            decay.inflation if len(block) > 1 else 1,
+        )
+        slope, curve = NOT_RISKS, []
+        if self.history.risks:
+            estimate, variance = decay.slope(pool, bins := decay.bins[block].sum(axis=0))
+            slope = measured(estimate, variance, reason="the scores barely differ, or separate the outcomes")
+            curve = self._curve(*unbinned(bins), float(decay.inflated(pool)))
+        return Performance(
+            state=self._state(pool, [OVERALL, SLOPE], block, ENOUGH_TO_SHOW),
+            start=self.history.summaries[block[0]].start,
+            end=rules.after(self.history.summaries[block[-1]].start) - timedelta(1),
+            pooled=len(block),
+            n=pool.n,
+            events=pool.events,
+            **measures(pool, across),
+            slope=slope,
+            curve=curve,
+            subgroups={
+                column: {
+                    level: self._group(f"{column}: {level}", Tally(*sums.tolist()), block, hide, across)
+                    for (level, table), hide in zip(tables.items(), hidden[column], strict=True)
+                    if (sums := table[block].sum(axis=0)).any() or hide
+                }
+                for column, tables in self.tables.items()
+            },
+            against_live=self._against_live(block, across),
+        )
+
+    def _group(self, subject: str, pool: Tally, block: list[int], hidden: bool, across: float) -> Group:
+        found, state = measures(pool, across), self._state(pool, [subject], block, EVENTS_TO_FAIL)
+        if not hidden:
+            return Group(state=state, n=pool.n, events=pool.events, **found)
+        # A level that is hidden only to cover another keeps the measures that are no ratio of counts.
+        large = rarer(pool) >= max(EVENTS_TO_FAIL, self.min_cell) and pool.patients >= self.min_cell
+        return Group(
+            state=state,
+            n=None,
+            events=None,
+            **(found if large else dict.fromkeys(found, HIDDEN)) | {"oe": HIDDEN},
+        )
+
+    def _curve(self, rows: Any, events: Any, means: Any, times: float) -> list[CalibrationPoint]:
+        """Bands of risk, joined until each has enough events and non-events."""
+        fewest = max(EVENTS_A_POINT, self.min_cell)
+        bands = np.column_stack([rows, events, rows * expit(means)])[rows > 0].tolist()
+        points, n, observed, expected = [], 0.0, 0.0, 0.0
+        for band in bands:
+            n, observed, expected = n + band[0], observed + band[1], expected + band[2]
+            if min(observed, n - observed) >= fewest and n >= rows.sum() / MOST_POINTS:
+                points.append(np.array([n, observed, expected]))
+                n, observed, expected = 0, 0, 0
+        if points:
+            points[-1] += (n, observed, expected)
+        return [
+            CalibrationPoint(
+                predicted=round(expected / n, 3), observed=measured(observed / n, times / 4 / n, "wilson")
+            )
+            for n, observed, expected in points
+        ]
+
+    def _against_live(self, block: list[int], across: float) -> Comparison | None:
+        if not (pairs := [paired for at in block if (paired := self.history.summaries[at].paired)]):
+            return None
+        ours, live = (
+            Tally(*np.sum(side, axis=0)) for side in zip(*((at.ours, at.live) for at in pairs), strict=True)
+        )
+        if rarer(ours) < max(EVENTS_TO_FAIL, self.min_cell) or not ours.weight:
+            return None
+        variance = sum(paired.difference_variance for paired in pairs) / ours.weight**2 * across
+        own, other = measures(ours, across), measures(live, across)
+        difference = measured((ours.auc - live.auc) / ours.weight, variance)
+        return Comparison(
+            auc=own["auc"],
+            live_auc=other["auc"],
+            auc_difference=difference,
+            oe=own["oe"],
+            live_oe=other["oe"],
+        )

@@ -1,0 +1,59 @@
+"""What a validation keeps of its cohort for monitoring to compare with. It holds no patient's row."""
+
+from functools import cached_property
+
+from pydantic import Field
+
+from clinigate.contracts.distribution import Distribution
+from clinigate.contracts.documents import Document
+from clinigate.contracts.inputs import Conversion
+from clinigate.monitoring.summary import Tally
+
+
+class Watched(Document):
+    """An input or the score."""
+
+    name: str
+    distribution: Distribution = Field(default_factory=lambda: Distribution(n=0, missing=0))
+    unit: str | None = None
+    other_units: dict[str, Conversion] = {}
+    most_missing: float = 0
+    """The share missing on the worst day of the week, or in the worst quarter of the day."""
+
+    @cached_property
+    def levels(self) -> dict[str, float]:
+        """The share of each level that any patient had."""
+        return {level: share for level, share in self.distribution.shares.items() if share}
+
+    @property
+    def missing(self) -> float:
+        return self.distribution.missing / max(self.distribution.n + self.distribution.missing, 1)
+
+    @property
+    def quartiles(self) -> tuple[float, float, float] | None:
+        at = self.distribution.quantile
+        return (at(0.25), at(0.5), at(0.75)) if self.distribution.edges else None
+
+
+class Reference(Document):
+    """With no rows, there is none."""
+
+    rows: int = 0
+    clustering: float = 1
+    """The number of rows that the average row's patient has."""
+    days: float = 182
+    """How long they took to come. Half a year is assumed where they have no dates."""
+    risks: bool = True
+    score: Watched = Field(default_factory=lambda: Watched(name="predicted risk"))
+    inputs: dict[str, Watched] = {}
+    threshold: float | None = None
+    alert_rate: float | None = None
+    subgroups: tuple[str, ...] = ()
+    bands: dict[str, tuple[float, ...]] = {}
+    levels: dict[str, tuple[str, ...]] = {}
+    """How each subgroup column's levels are spelt, in reading order."""
+    overall: Tally = Tally()
+    by_subgroup: dict[str, dict[str, Tally]] = {}
+    """Only the levels with enough events to assess."""
+    slope: tuple[float, float] | None = None
+    """The calibration slope and its variance."""

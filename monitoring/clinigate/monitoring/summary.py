@@ -1,0 +1,93 @@
+"""One window, reduced to sums that can be stored and pooled. It holds small counts, so it is never shown."""
+
+from datetime import date
+from typing import Any, NamedTuple
+
+from clinigate.monitoring.rows import Why
+from clinigate.validation.measures import Part
+
+Hourly = list[int]
+"""A count for each hour of the window, or empty if all are 0."""
+
+
+class Tally(NamedTuple):
+    """One group's encounters with outcomes. Every field adds up over windows, so they may also be arrays."""
+
+    n: Any = 0
+    patients: Any = 0
+    events: Any = 0
+    expected: Any = 0
+    variance: Any = 0
+    """Of the number of events, were every encounter another patient's."""
+    covariance: Any = 0
+    """What repeat patients add to that."""
+    weight: Any = 0
+    """The window's weight in a pooled AUC: events times non-events, over n."""
+    auc: Any = 0
+    """Times `weight`."""
+    auc_variance: Any = 0
+    """Times the square of `weight`."""
+    concordance_weight: Any = 0
+    concordance: Any = 0
+
+
+class Counted(Part):
+    """An input or the score, among the predictions that count."""
+
+    counts: list[int] = []
+    """For a number, the values under and at each of the reference's edges, then those above the last. For a
+    category, each of the reference's levels, then all others."""
+    quartiles: tuple[float, float, float] | None = None
+    missing: Hourly = []
+    new: Hourly = []
+    new_levels: dict[str, int] = {}
+
+
+class Refused(Part):
+    field: str
+    why: Why
+    hours: Hourly
+
+
+class Paired(Part):
+    """Sums over the requests that the live version scored too."""
+
+    n: int
+    score: float
+    live_score: float
+    flagged: int
+    live_flagged: int
+    same_flag: int
+    ours: Tally = Tally()
+    live: Tally = Tally()
+    difference_variance: float = 0
+    """Of the difference in AUC, times the square of the tallies' weight."""
+
+
+class Labelled(Part):
+    """The outcomes known so far, matured or not."""
+
+    overall: Tally = Tally()
+    high: int = 0
+    """Encounters with an outcome, among the summary's `high`."""
+    subgroups: dict[str, dict[str, Tally]] = {}
+    bins: list[tuple[float, int, int]] = []
+    """The mean log-odds, encounters and events in narrow bands of risk."""
+    cusum: tuple[float, float] = (0, 0)
+    """What the window adds to the upward sum and the downward one."""
+
+
+class Summary(Part):
+    start: date
+    predictions: Hourly = []
+    counted: Hourly = []
+    clustering: float = 1
+    """The number of counted predictions that the average one's patient has in this window."""
+    scored: int = 0
+    high: int = 0
+    """Scores at or above the threshold or, with none, in the reference's top fifth."""
+    score: Counted = Counted()
+    inputs: dict[str, Counted] = {}
+    refused: list[Refused] = []
+    labelled: Labelled = Labelled()
+    paired: Paired | None = None
