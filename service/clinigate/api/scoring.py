@@ -37,7 +37,7 @@ class Scored(NamedTuple):
     rows: list[Logged]
 
 
-def accept(deployment: Deployment, record: Record, key_id: int) -> Accepted:
+def accept(deployment: Deployment, record: Record, key_id: int | None) -> Accepted:
     """Raises `BadRecord`, before the record can share a batch with anyone else's."""
     row, warnings = _encode(deployment, deployment.primary, record)
     if (vendor := deployment.primary.model.manifest.vendor) and isinstance(record, Score):

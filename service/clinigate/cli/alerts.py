@@ -57,14 +57,12 @@ def _show(alert: "Alert") -> None:
     lines = [f"Opened {when(alert.opened_at)}. {finding.message} {finding.explanation}"]
     if alert.state != "resolved":
         lines.append(f"What to do: {finding.action}")
-    if alert.acknowledged_at:
-        lines.append(
-            f"Acknowledged {when(alert.acknowledged_at)} by {alert.acknowledged_by}: {alert.acknowledged_note}"
-        )
-    if alert.resolved_at:
-        lines.append(
-            f"Resolved {when(alert.resolved_at)} by {alert.resolved_by or 'itself'}: {alert.resolved_note}"
-        )
+    for step, at, by, note in (
+        ("Acknowledged", alert.acknowledged_at, alert.acknowledged_by, alert.acknowledged_note),
+        ("Resolved", alert.resolved_at, alert.resolved_by, alert.resolved_note),
+    ):
+        if at:
+            lines.append(f"{step} {when(at)} by {by or 'itself'}: {note}")
     for line in lines:
         say(fill(line, 100, initial_indent="    ", subsequent_indent="    "))
     say()

@@ -1,5 +1,6 @@
 """`clinigate demo`."""
 
+import os
 from pathlib import Path
 from textwrap import fill
 from typing import Annotated
@@ -23,14 +24,17 @@ def demo(
     as_json: AsJson = False,
 ) -> None:
     """Run the whole loop on two simulated hospitals, in a home of its own."""
+    os.environ.pop("CLINIGATE_WEBHOOK_URL", None)  # made-up alerts must wake nobody
     result = sdk.demo(home=home) if as_json else sdk.demo(home=home, narrate=_narrate)
 
     def finish(address: str | None) -> None:
         from clinigate.contracts.examples import curl_line
 
-        curl = curl_line(address or f"http://127.0.0.1:{port}", result.key, result.example)
+        expected = address or f"http://127.0.0.1:{port}"
+        curl = curl_line(expected, result.key, result.example)
+        link = sdk.login_link(result.admin, expected, home=result.home).url
         if as_json:
-            print_json(vars(result) | {"address": address, "curl": curl})
+            print_json(vars(result) | {"address": address, "dashboard": link, "curl": curl})
             return
         say("These patients are simulated, and the model is not for patient care.")
         say(f"The report: {result.report.as_uri()}")
@@ -39,6 +43,8 @@ def demo(
             announce(address)
         else:
             say(f"With that set, `clinigate serve --port {port}` serves it.")
+        say(f"The dashboard, logged in: {link}", "bold")
+        say(f"That link works once, for 15 minutes; `clinigate keys link {result.admin}` prints another.")
         say("Ask for a risk from another terminal:\n")
         say(curl, "bold")
 
@@ -50,4 +56,6 @@ def demo(
 
 def _narrate(command: str, result: str) -> None:
     say(f"$ clinigate {command}", "bold")
-    say(fill(result, 100, initial_indent="  ", subsequent_indent="  ", break_on_hyphens=False) + "\n")
+    for line in result.splitlines():
+        say(fill(line, 100, initial_indent="  ", subsequent_indent="  ", break_on_hyphens=False))
+    say()

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from clinigate.sdk.cards import model_card as model_card
     from clinigate.sdk.datasets import prepare_dataset as prepare_dataset
     from clinigate.sdk.demonstration import demo as demo
+    from clinigate.sdk.file_monitoring import monitor_file as monitor_file
     from clinigate.sdk.keys import create_key as create_key
     from clinigate.sdk.keys import list_keys as list_keys
     from clinigate.sdk.keys import login_link as login_link
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
     from clinigate.sdk.models import retire as retire
     from clinigate.sdk.models import rollback as rollback
     from clinigate.sdk.models import show_model as show_model
+    from clinigate.sdk.monitoring import monitor as monitor
     from clinigate.sdk.outcomes import import_outcomes as import_outcomes
     from clinigate.sdk.outcomes import outcome_status as outcome_status
     from clinigate.sdk.outcomes import outcomes_due as outcomes_due
@@ -51,6 +53,7 @@ _FUNCTIONS = {
     "cards": ["model_card"],
     "datasets": ["prepare_dataset"],
     "demonstration": ["demo"],
+    "file_monitoring": ["monitor_file"],
     "keys": ["create_key", "list_keys", "login_link", "revoke_key"],
     "models": [
         "audit_trail",
@@ -69,6 +72,7 @@ _FUNCTIONS = {
         "reporting_lag",
         "withdraw_declarations",
     ],
+    "monitoring": ["monitor"],
     "plans": ["draft_plan"],
     "recalibration": ["recalibrate", "recalibrate_scores"],
     "sample_sizes": ["sample_size"],

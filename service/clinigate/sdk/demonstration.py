@@ -3,15 +3,19 @@
 import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass
-from datetime import date
+from datetime import date, datetime
 from pathlib import Path
 from typing import Any
+from zoneinfo import ZoneInfo
 
 from clinigate import sdk
 from clinigate.contracts.errors import BadInput, Refused
+from clinigate.monitoring.watch.alerts import Alert
+from clinigate.sdk.replaying import VENDOR, replay_year
+from clinigate.sdk.site import site_settings
 from clinigate.validation.result import Validation
 
-MODEL = "readmission"
+MODEL, ADMIN = "readmission", "demo-admin"
 MIDYEAR, SECOND_HALF = date(2025, 6, 30), date(2025, 7, 1)
 SITE = "Simulated local hospital"
 
@@ -26,13 +30,16 @@ class Demo:
     version: int
     verdicts: list[str]
     report: Path
+    alerts: list[Alert]
     key: str
+    admin: str
+    """The name of an admin's key, for `login_link`."""
     example: dict[str, Any]
     """A body for /predict."""
 
 
 def demo(*, home: Path | str | None = None, narrate: Narrate = lambda command, result: None) -> Demo:
-    """Train at one hospital; at another, be refused, fail, recalibrate, pass and go live.
+    """Train at one hospital; at another, be refused, fail, recalibrate, pass, go live and watch a year.
 
     It never uses `$CLINIGATE_HOME`: `home` is a new or empty folder, by default a temporary one.
     """
@@ -78,13 +85,20 @@ def demo(*, home: Path | str | None = None, narrate: Narrate = lambda command, r
         f"{second} is live, with the validated threshold of {promotion.threshold}.",
     )
 
+    replay_year(home, promotion)
+    alerts = sdk.list_alerts(resolved=True, home=home).alerts
+    narrate("alerts list --resolved", _caught(alerts, site_settings(home).zone))
+    sdk.create_key(ADMIN, "admin", home=home)
+
     return Demo(
         home=home,
         model=MODEL,
         version=promotion.version,
         verdicts=[before.verdict, after.verdict],
         report=home / "after" / "report.html",
+        alerts=alerts,
         key=sdk.create_key("demo", "predict", home=home).key,
+        admin=ADMIN,
         example={"model": MODEL, "inputs": sdk.show_model(second, home=home).manifest.probes[0].inputs},
     )
 
@@ -92,3 +106,22 @@ def demo(*, home: Path | str | None = None, narrate: Narrate = lambda command, r
 def _verdict(result: Validation) -> str:
     auc, oe = result.overall.auc.estimate, result.overall.oe.estimate
     return f"{result.verdict.upper()}: AUC {auc:.2f}, O:E {oe:.2f}. {result.summary}"
+
+
+def _caught(alerts: list[Alert], zone: ZoneInfo | None) -> str:
+    def when(moment: datetime) -> str:
+        return f"{moment.astimezone(zone):%d %b %H:%M}"
+
+    lines = [
+        "A simulated year passes. A lab feed stops, the odds creep up from month six, and a unit changes."
+    ]
+    for alert in sorted(alerts, key=lambda alert: alert.opened_at):
+        state = f"resolved {when(alert.resolved_at)}" if alert.resolved_at else alert.state
+        lines.append(
+            f"{when(alert.opened_at)}  {alert.finding.title} (cause: {alert.finding.cause}; {state})"
+        )
+    if all(alert.model != VENDOR for alert in alerts):
+        lines.append(
+            f"{VENDOR}, a vendor's model with no fault and an upgrade in month seven, raised nothing."
+        )
+    return "\n".join(lines)

@@ -8,12 +8,13 @@ from clinigate.api.job_duty import JOBS
 from clinigate.contracts.errors import BadInput
 from clinigate.dashboard import app as dashboard
 from clinigate.inference.runtime import Device, check_device
+from clinigate.monitoring.watch import schedule, webhook
 from clinigate.monitoring.watch.supervisor import Duty, supervising
 from clinigate.registry.promotion import in_service
 from clinigate.sdk.site import Home, open_registry
 
 ROUTES: list[MoreRoutes] = [dashboard.routes]
-DUTIES: list[Duty] = [JOBS]
+DUTIES: list[Duty] = [schedule.DUTY, webhook.DUTY, JOBS]
 
 
 def serve(

@@ -4,11 +4,12 @@ The development hospital's case mix and the effects on the log-odds follow a tea
 Scheidwasser, with a lower intercept so that the prevalence is a real hospital's.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from clinigate.contracts.errors import BadInput
 
@@ -48,8 +49,13 @@ HOSPITALS = {
 }
 
 
-def simulate(rows: int = 20_000, seed: int = 0, hospital: str = "development") -> pd.DataFrame:
-    """A year of discharges in date order. No two hospitals or seeds share a patient."""
+def simulate(
+    rows: int = 20_000, seed: int = 0, hospital: str = "development", odds: Sequence[float] = (1,) * 365
+) -> pd.DataFrame:
+    """A year of discharges in date order. No two hospitals or seeds share a patient.
+
+    `odds` multiplies every patient's true odds on each day of the year.
+    """
     if hospital not in HOSPITALS:
         raise BadInput(f"There is no simulated hospital '{hospital}'. Use one of: {', '.join(HOSPITALS)}.")
     site = HOSPITALS[hospital]
@@ -73,7 +79,7 @@ def simulate(rows: int = 20_000, seed: int = 0, hospital: str = "development") -
             "heart_failure": rng.binomial(1, site.heart_failure, rows)[patient],
         }
     )
-    cohort["readmitted"] = rng.binomial(1, _true_risk(cohort, site))
+    cohort["readmitted"] = rng.binomial(1, true_risk(cohort, site, np.log(odds)[day]))
     for lab in ("haemoglobin", "creatinine"):
         cohort[lab] = cohort[lab].mask(rng.random(rows) < site.missing_labs)
     return cohort.assign(simulated=True)
@@ -99,9 +105,10 @@ def _personal(patient: NDArray[np.int64], rng: np.random.Generator) -> NDArray[n
     return 0.8 * rng.normal(size=len(patient))[patient] + 0.6 * rng.normal(size=len(patient))
 
 
-def _true_risk(cohort: pd.DataFrame, site: Hospital) -> NDArray[np.float64]:
+def true_risk(cohort: pd.DataFrame, site: Hospital, shift: ArrayLike = 0) -> NDArray[np.float64]:
     log_odds = (
         site.intercept
+        + np.asarray(shift)
         + 0.05 * (cohort["age"] - 68)
         + 0.7 * cohort["prior_admissions"]
         + 0.25 * cohort["comorbidities"]

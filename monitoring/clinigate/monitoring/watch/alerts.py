@@ -1,7 +1,7 @@
 """Alerts, and what people do with them. Light enough for the server."""
 
 from datetime import UTC, date, datetime
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, get_args
 
 from sqlalchemy import Connection, Row, func, select
 
@@ -39,7 +39,7 @@ class Alert(Document):
     """What the checks last said of it."""
 
     @classmethod
-    def of(cls, row: Row[Any]) -> Self:
+    def of(cls, row: Row[*tuple[Any, ...]]) -> Self:
         return cls(**row._asdict(), window_start=row.finding["window_start"])
 
 
@@ -52,7 +52,7 @@ def read_alerts(
     where += [] if version is None else [alerts.c.version == version]
     with store.connect() as connection:
         found = find_alerts(connection, *where)
-    return sorted(found[::-1], key=lambda alert: (alert.state == "resolved", alert.state != "open"))
+    return [alert for state in get_args(AlertState) for alert in reversed(found) if alert.state == state]
 
 
 def read_alert(store: Store, alert_id: int) -> Alert:
@@ -65,7 +65,7 @@ def count_alerts(store: Store) -> dict[tuple[str, int, str, str], int]:
     labels = alerts.c["model", "version", "kind", "state"]
     with store.connect() as connection:
         rows = connection.execute(select(*labels, func.count()).where(ACTIVE).group_by(*labels))
-        return {(model, version, kind, state): count for model, version, kind, state, count in rows}
+        return {(row.model, row.version, row.kind, row.state): row[-1] for row in rows}
 
 
 def acknowledge(store: Store, alert_id: int, note: str) -> Alert:
@@ -98,7 +98,7 @@ def move(
 def announce(connection: Connection, alert: Alert, at: datetime) -> None:
     """Only our own words and the model's names go out: no note, no code or level, and no figure."""
     event = "opened" if alert.state == "open" else alert.state
-    subject = alert.subject.partition(": ")[0]
+    subject = "a subgroup" if ": " in alert.subject else alert.subject  # its name is a caller's text
     body = {
         "event": f"alert.{event}",
         "model": alert.model,

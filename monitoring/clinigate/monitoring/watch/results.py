@@ -79,7 +79,7 @@ def read_result(store: Store, model: str, version: int) -> Monitoring | None:
     return Monitoring.model_validate_json(stored) if stored else None
 
 
-def _standing(row: Row[Any], overdue: datetime) -> Standing:
+def _standing(row: Row[*tuple[Any, ...]], overdue: datetime) -> Standing:
     status: Status
     if row.stage not in ("live", "shadow"):
         status, summary = "retired", "It is out of service, and no longer checked."
@@ -92,5 +92,5 @@ def _standing(row: Row[Any], overdue: datetime) -> Standing:
         status, summary = "waiting", "It has not been checked since it was promoted."
     else:
         status, summary = "current", row.summary
-    state = row.state if status == "current" else "not checked"
+    state: State = row.state if status == "current" else "not checked"
     return Standing(row.model, row.version, row.stage, status, state, summary, row.checked_at)

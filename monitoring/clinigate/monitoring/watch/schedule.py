@@ -23,7 +23,7 @@ LEFT_BEHIND = ACTIVE & exists().where(
 _ATTEMPTS = (
     select(
         *versions.c["model", "version"],
-        checks.c.promotion_id == versions.c.promotion_id,
+        (checks.c.promotion_id == versions.c.promotion_id).label("same_promotion"),
         *checks.c["attempted_at", "running", "error"],
     )
     .outerjoin_from(versions, checks, OF_VERSION)
@@ -37,11 +37,11 @@ def due_versions(store: Store, now: datetime) -> set[tuple[str, int]]:
     with store.connect() as connection:
         rows = connection.execute(_ATTEMPTS).all()
     due = set()
-    for model, version, same_promotion, attempted_at, running, error in rows:
+    for row in rows:
         # One that is marked as running was cut short, or will be done by the time that it is asked again.
-        at_once = attempted_at is None or running or not (same_promotion or error)
-        if at_once or abs(now - attempted_at) >= (min(every, AFTER_A_FAILURE) if error else every):
-            due.add((model, version))
+        at_once = row.attempted_at is None or row.running or not (row.same_promotion or row.error)
+        if at_once or abs(now - row.attempted_at) >= (min(every, AFTER_A_FAILURE) if row.error else every):
+            due.add((row.model, row.version))
     return due
 
 
@@ -81,12 +81,10 @@ def _due(store: Store) -> bool:
 
 def _blame(store: Store, why: str) -> None:
     """The version under way rests, so that the next process gets on with the others."""
-    under_way = select(checks.c["model", "version"]).where(checks.c.running)
+    under_way = select(checks).where(checks.c.running).order_by(checks.c.attempted_at.desc()).limit(1)
     with store.transaction() as connection:
-        for model, version in connection.execute(
-            under_way.order_by(checks.c.attempted_at.desc()).limit(1)
-        ).all():
-            end_attempt(connection, model, version, datetime.now(UTC), f"{why}.")
+        if row := connection.execute(under_way).first():
+            end_attempt(connection, row.model, row.version, datetime.now(UTC), f"{why}.")
 
 
 DUTY = Duty(

@@ -25,6 +25,7 @@ checks = Table(
     Column("running", Boolean, nullable=False),
     Column("error", Text),
     Column("mark", Integer, nullable=False),
+    Column("settled", Boolean),  # it is retired, and its last window has matured
     Column("checked_at", Instant),
     Column("state", Text),
     Column("summary", Text),

@@ -75,6 +75,7 @@ def upgrade() -> None:
         sa.Column("running", sa.Boolean(), nullable=False),
         sa.Column("error", sa.Text(), nullable=True),
         sa.Column("mark", sa.Integer(), nullable=False),
+        sa.Column("settled", sa.Boolean(), nullable=True),
         sa.Column("checked_at", sa.Double(), nullable=True),
         sa.Column("state", sa.Text(), nullable=True),
         sa.Column("summary", sa.Text(), nullable=True),

@@ -1,0 +1,137 @@
+"""A version in service as the checks see it: its rules, its reference, and its log as their rows."""
+
+from collections.abc import Sequence
+from datetime import UTC, date, datetime, timedelta
+from functools import cached_property
+
+import numpy as np
+from sqlalchemy import func, select
+
+from clinigate.monitoring.assessment import assess
+from clinigate.monitoring.feeds.reading import Predictions, Texts, VersionLog
+from clinigate.monitoring.history import Span
+from clinigate.monitoring.reference import Reference
+from clinigate.monitoring.result import Monitoring
+from clinigate.monitoring.rows import Refusal, Rows, Values
+from clinigate.monitoring.rules import Rules
+from clinigate.monitoring.summarising import summarise
+from clinigate.monitoring.summary import Summary
+from clinigate.monitoring.watch.absences import awaiting_delivery, out_of_service
+from clinigate.registry import Registry, Version
+from clinigate.registry.promotion import Promotion
+from clinigate.store.refusals import HOUR, read_refusals
+from clinigate.store.tables import followed, validations
+
+HISTORY = timedelta(days=730)
+
+
+class WatchedVersion:
+    def __init__(
+        self, registry: Registry, version: Version, promotion: Promotion, primary: Version, now: datetime
+    ) -> None:
+        """`primary` answers the model's requests: the live version or, in a silent run, the oldest shadow."""
+        self.store, self.now = registry.store, now
+        self.version, self.promotion, self.primary = version, promotion, primary
+        self.log = VersionLog(registry, version)
+        manifest, settings = self.log.manifest, self.store.settings
+        self.rules = Rules(
+            window=settings.window,
+            time_zone=settings.zone_name,
+            threshold=promotion.threshold,
+            risks=not manifest.points and manifest.counts != "highest",
+            horizon_days=manifest.outcome.horizon_days,
+            lag_days=self.log.terms().lag_days,
+            compared_with=str(primary) if primary.stage == "live" and primary != version else None,
+        )
+        with self.store.connect() as connection:
+            pinned = select(validations.c.reference).where(validations.c.id == promotion.validation_id)
+            self.reference = Reference.model_validate(connection.scalar(pinned) or {})
+        self._pauses, self.left = out_of_service(registry, version)
+        self._pauses += awaiting_delivery(self.store, version, now)
+
+    @cached_property
+    def starts(self) -> list[date]:
+        """The windows in sight, from the first prediction or the promotion, whichever came first."""
+        last = min(self.left or self.now, self.now)
+        # A long horizon must not push every window out of sight before it matures.
+        earliest = last - HISTORY - timedelta((self.rules.horizon_days or 0) + self.rules.lag_days)
+        edge = self.rules.midnight(self.rules.window_of(earliest))
+        return list(self.rules.windows(max(self._began(edge), edge), last))
+
+    @cached_property
+    def refusals(self) -> dict[date, list[Refusal]]:
+        """By window. A record with several faults is counted once, under that hour's commonest."""
+        found: dict[date, list[Refusal]] = {start: [] for start in self.starts}
+        if not found or self.version != self.primary:
+            return found
+        began = self._began(self.rules.midnight(self.starts[0])).timestamp()
+        for hour in read_refusals(self.store, self.version.model, began // HOUR * HOUR):
+            at, left = datetime.fromtimestamp(hour.start, UTC), hour.records
+            for name, count in [*sorted(hour.by_input.items(), key=lambda fault: -fault[1]), ("", left)]:
+                if requests := min(count, left):
+                    found.get(self.rules.window_of(at), []).append(Refusal(at, name, requests=requests))
+                    left -= requests
+        return found
+
+    def summarise(self, start: date, since: datetime | None = None) -> Summary | None:
+        """One window, or its part from `since`. None if nothing happened in it."""
+        first, after = self.rules.span(start)
+        first = since or first
+        found = self.log.read(first.timestamp(), after.timestamp())
+        refusals = [refusal for refusal in self.refusals.get(start, ()) if refusal.time >= first]
+        if not len(found) and not refusals:
+            return None
+        rows, unscored = self._rows(found), np.isnan(found.risk)
+        if unscored.any():  # to a shadow, what it could not score is a refused request
+            rows = rows.take(~unscored)
+            refusals += [Refusal(datetime.fromtimestamp(at // 1, UTC), "") for at in found.time[unscored]]
+        return summarise(rows, start, self.reference, self.rules, refusals)
+
+    def since(self, moment: datetime, summaries: Sequence[Summary]) -> list[Summary]:
+        """The summaries as they would be without any earlier patient."""
+        start = self.rules.window_of(moment)
+        part = self.summarise(start, moment)
+        return ([part] if part else []) + [summary for summary in summaries if summary.start > start]
+
+    def assess(self, summaries: Sequence[Summary], pauses: Sequence[Span] = ()) -> Monitoring:
+        return assess(
+            summaries,
+            self.reference,
+            self.rules,
+            self.now,
+            title=str(self.version),
+            until=self.left,
+            pauses=[*self._pauses, *pauses],
+        )
+
+    def _began(self, edge: datetime) -> datetime:
+        """Predictions dated before `edge`, such as one with a mistyped year, play no part."""
+        own = followed.c.model == self.version.model, followed.c.version == self.version.version
+        with self.store.connect() as connection:
+            first = connection.scalar(
+                select(func.min(followed.c.as_of)).where(*own, followed.c.as_of >= edge)
+            )
+        return min(first or self.promotion.at, self.promotion.at)
+
+    def _rows(self, found: Predictions) -> Rows:
+        inputs = zip(self.log.manifest.inputs, found.inputs.T, strict=True)
+        patient = _coded(found.patient).values
+        unnamed = np.isnan(patient)
+        patient[unnamed] = len(patient) + np.arange(unnamed.sum())
+        return Rows(
+            time=np.floor(found.time).astype(np.int64).view("M8[s]"),
+            score=found.risk,
+            inputs={spec.name: Values(values, spec.labels) for spec, values in inputs},
+            outcome=found.outcome,
+            patient=np.unique(patient, return_inverse=True)[1],
+            counted=found.counts,
+            subgroups={name: _coded(texts) for name, texts in sorted(found.attributes.items())},
+            live_score=found.live_risk,
+            live_flagged=found.live_flagged == 1,
+        )
+
+
+def _coded(texts: Texts) -> Values:
+    labels = sorted(set(texts) - {""})
+    codes: dict[str, float] = {"": np.nan} | {label: code for code, label in enumerate(labels)}
+    return Values(np.fromiter(map(codes.__getitem__, texts), np.float64, len(texts)), tuple(labels))

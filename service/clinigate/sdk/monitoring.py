@@ -1,0 +1,34 @@
+"""Checking a model in service against its log."""
+
+from clinigate.contracts.errors import BadInput, ClinigateError
+from clinigate.monitoring.result import Monitoring
+from clinigate.monitoring.watch import checking, webhook
+from clinigate.sdk.site import Home, open_registry
+
+
+def monitor(model: str, *, home: Home = None) -> Monitoring:
+    """Check a model's live and shadow versions now, as the server does on a schedule, and update alerts.
+
+    The result is that of `NAME@VERSION` or, given `NAME`, of the live version or else the oldest shadow.
+    """
+    registry = open_registry(home)
+    named = registry.find(model)
+    outcomes = checking.check(registry, named.model)
+    webhook.deliver(registry.store)
+    served = [version for version in outcomes if version.stage != "retired"]
+    wanted = [version for version in served if "@" not in model or version.version == named.version]
+    if not wanted:
+        raise BadInput(
+            f"{model} is neither live nor a shadow, so there is nothing to check. "
+            f"Run `clinigate models promote {named} --stage shadow`, or give `monitor` a file."
+        )
+    result = outcomes[wanted[0]]
+    if isinstance(result, ClinigateError):
+        result.args = (f"The checks of {wanted[0]} failed: {result}",)
+        raise result
+    failures = [
+        f"The checks of {version} failed: {outcome}"
+        for version, outcome in outcomes.items()
+        if isinstance(outcome, ClinigateError)
+    ]
+    return result.model_copy(update={"notes": [*result.notes, *failures]})
