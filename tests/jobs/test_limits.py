@@ -53,6 +53,17 @@ def test_an_upload_that_is_cut_off_is_deleted(site, analyst):
     eventually(lambda: all(job["state"] != "uploading" for job in analyst.get("/jobs").json()["jobs"]))
 
 
+def test_an_upload_can_be_cancelled_while_it_arrives(site, analyst):
+    start, end = START + b"x" * 100_000, b"\r\n--b--\r\n"
+    with uploading(analyst, len(start + end)) as connection:
+        connection.send(start)
+        [partial] = eventually(lambda: uploads(site.home))
+        analyst.post(f"/jobs/{partial.parent.name}/cancel").raise_for_status()
+        connection.send(end)
+        assert connection.getresponse().status == 409
+    assert uploads(site.home) == []
+
+
 @pytest.mark.slow
 def test_the_servers_memory_stays_flat_and_it_reads_no_table(home):
     with serving(home) as server:

@@ -105,6 +105,7 @@ def test_the_form_asks_what_it_must_keeps_what_was_typed_and_shows_markup_as_tex
         assert "ZX7" not in shown.text
 
 
+@pytest.mark.slow
 def test_a_sheet_is_chosen_and_an_agreed_plan_keeps_its_hash(person):
     book, saved = openpyxl.Workbook(), io.BytesIO()
     for name, count in (("2024", 150), ("2025", 200)):
@@ -123,6 +124,7 @@ def test_a_sheet_is_chosen_and_an_agreed_plan_keeps_its_hash(person):
     assert tomllib.loads(person.get(f"{done.path}/plan.toml").text) == tomllib.loads(plan) | {"sheet": "2025"}
 
 
+@pytest.mark.slow
 def test_a_vendors_model_is_tested_on_its_scores_in_the_file(site, person):
     description = {"name": "bought", "outcome": {"column": "readmitted"}, "patient": "patient_id"}
     sdk.register_vendor(description | {"threshold": 30, "vendor": {"scale": "percent"}}, home=site.home)

@@ -84,9 +84,10 @@ def test_scores_with_a_plan_run_at_once_and_a_file_name_is_only_a_label(site, an
     assert analyst.get(f"{job}/cohort").status_code == 404
 
 
-def test_a_file_that_is_no_table_fails_visibly(site, analyst):
-    failed = analyst.settled(analyst.create(b"%PDF-1.7 and so on", "notes.pdf"), "failed")
-    assert failed["message"].startswith("notes.pdf is a document or web page")
+def test_a_file_with_no_header_fails_visibly_and_shows_no_row(site, analyst):
+    rows = as_csv(patients(50)).partition(b"\n")[2]
+    failed = analyst.settled(analyst.create(rows, "bare.csv"), "failed")
+    assert failed["message"] == "bare.csv seems to have no header. Add a row of names."
     eventually(lambda: not uploads(site.home))
 
 

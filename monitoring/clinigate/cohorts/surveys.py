@@ -15,7 +15,7 @@ from clinigate.cohorts.drafts import MOST_CODES, ROWS_SAMPLED, draft_plan
 from clinigate.cohorts.encoding import common_labels
 from clinigate.cohorts.formats import WORKBOOKS, open_source
 from clinigate.cohorts.headers import positions_of
-from clinigate.cohorts.marks import MISSING, TRUTHS, label_key
+from clinigate.cohorts.marks import MISSING, TRUTHS, is_numeral, label_key
 from clinigate.cohorts.reading import planned_columns
 from clinigate.cohorts.times import read_times
 from clinigate.cohorts.workbooks import LARGEST_WORKBOOK, Workbook
@@ -53,6 +53,9 @@ def _survey(path: Path, model: Manifest | None, plan: Plan) -> Survey:
     header = [" ".join(name.split()) for name in source.header]
     if len(header) > MOST_COLUMNS:
         raise BadInput(f"{source.name} has over {MOST_COLUMNS:,} columns. Export only those that are needed.")
+    # Its first row would otherwise be offered as the columns' names.
+    if sum(map(is_numeral, header)) * 4 > len(header):
+        raise BadInput(f"{source.name} seems to have no header. Add a row of names.")
     draft = draft_plan(source, model)
     drafted = Plan.parse(tomllib.loads(draft), "The draft")
     found = {

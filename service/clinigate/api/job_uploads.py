@@ -55,7 +55,7 @@ async def start_job(
             if upload.job:
                 with suppress(StoreUnavailable):
                     await asyncio.to_thread(upload.jobs.discard, upload.job)
-            if isinstance(error, Superseded):
+            if isinstance(error, Superseded | FileNotFoundError):
                 raise Refused("The job was cancelled during its upload.") from None
             raise
 

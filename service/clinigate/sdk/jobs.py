@@ -112,7 +112,8 @@ def _with_guesses(plan: Plan, survey: Survey) -> Plan:
     # These were guessed for one column, and would be wrong for another.
     same_outcome = not plan.outcome or survey.found.get(plan.outcome) == guesses.outcome
     stale = {"scale": None, "positive": guesses.positive if same_outcome else None}
-    return guesses.model_copy(update=stale | plan.model_dump(exclude_defaults=True))
+    columns = {name: entry for name, entry in guesses.columns.items() if entry.model_fields_set}
+    return guesses.model_copy(update={"columns": columns} | stale | plan.model_dump(exclude_defaults=True))
 
 
 def _exit_if_cancelled(jobs: Jobs, job: Job) -> None:
