@@ -183,7 +183,11 @@ def fill_site(home):
 
     store(home, go_live(home, name="calm"), result())
     store(home, go_live(home, name="small"), result(range(2), state="too little data"))
-    store(home, go_live(home, name="silent"), result(range(0), state="too little data"))
+    store(
+        home,
+        go_live(home, name="silent"),
+        result(range(0), state="too little data", reference=None, checks={}),
+    )
     store(home, go_live(home, name="no-reference"), result(reference=None, names=()))
     store(home, go_live(home, name="stopped"), result(), age=timedelta(days=3))
     store(home, go_live(home, name="broken"), error="The disk is full.")

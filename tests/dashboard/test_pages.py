@@ -43,6 +43,7 @@ def test_models_come_worst_first_and_only_a_sound_check_is_green(analyst):
         "broken@1": "Checks failed",
         "stopped@1": "Checks stopped",
         "no-reference@1": "No reference",
+        "silent@1": "Too little data",
         "small@1": "Too little data",
         "calm@1": "No alert",
         "readmission@3": "No alert",

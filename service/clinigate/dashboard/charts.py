@@ -1,6 +1,7 @@
 """A model's charts of traffic and outcomes over time."""
 
 from collections.abc import Sequence
+from datetime import timedelta
 
 from clinigate.dashboard.drawing import TOO_FEW, by_period, by_window, figure, span_of, timeline
 from clinigate.dashboard.scopes import Scope, periods
@@ -82,9 +83,13 @@ def discrimination(scope: Scope, level: Level | None = None) -> Figure:
 
 def evidence(scope: Scope) -> Figure:
     """The two CUSUMs, each as a share of its own limit."""
-    sums = [(at, at.outcomes.cusum) for at in scope.windows if at.outcomes.cusum]
-    up = [Span(at.start, at.end, cusum.up / cusum.up_limit) for at, cusum in sums if cusum.up_limit]
-    down = [Span(at.start, at.end, cusum.down / cusum.down_limit) for at, cusum in sums if cusum.down_limit]
+    up, down, first = [], [], scope.windows[0].start
+    for window in scope.windows:
+        # Where events are few, one step covers several windows.
+        if (sums := window.outcomes.cusum) and sums.up_limit and sums.down_limit:
+            up.append(Span(first, window.end, sums.up / sums.up_limit))
+            down.append(Span(first, window.end, sums.down / sums.down_limit))
+            first = window.end + timedelta(1)
     plot = timeline(scope, fitted([*up, *down], 0, 1.2), up, ".2f")
     plot.level(1, "reference", "Limit")
     plot.series(down, "other", "Risks too high")

@@ -31,7 +31,7 @@ class Condition(NamedTuple):
 OUT_OF_SERVICE = Condition(7, "Not in service", "idle")
 
 
-def condition(standing: Standing | None, alerts: Sequence[Alert], has_reference: bool) -> Condition:
+def condition(standing: Standing | None, alerts: Sequence[Alert], lacks_reference: bool) -> Condition:
     """`alerts` are the version's that are not resolved."""
     if standing is None or standing.status == "retired":
         return OUT_OF_SERVICE
@@ -42,7 +42,7 @@ def condition(standing: Standing | None, alerts: Sequence[Alert], has_reference:
         (alerts, Condition(2, counting(len(alerts), "acknowledged alert"), "acknowledged")),
         (standing.state == "alert", Condition(2, "Resolved, but still found", "acknowledged")),
         (standing.status == "waiting", Condition(4, "Not checked yet", "unknown")),
-        (not has_reference, Condition(3, "No reference", "unknown")),
+        (lacks_reference, Condition(3, "No reference", "unknown")),
         (standing.state != "ok", Condition(5, *WORDS[standing.state])),
     ]
     return next((found for holds, found in worst_first if holds), Condition(6, *WORDS["ok"]))

@@ -53,7 +53,7 @@ def overview(visit: Visit) -> Page:
 def _glance(visit: Visit, version: Version, standing: Standing, alerts: list[Alert]) -> Glance:
     link = url(f"/models/{version.model}", version=None if version.stage == "live" else version.version)
     if standing.status != "current":
-        return Glance(version, link, condition(standing, alerts, True), standing, alerts)
+        return Glance(version, link, condition(standing, alerts, False), standing, alerts)
     # The database picks these out far faster than a whole result could be parsed.
     stored, result = tables.checks.c, type_coerce(tables.checks.c.result, JSON)
     query = select(result["checks"], result["recent"], result["reference", "n"].as_integer())
@@ -63,7 +63,7 @@ def _glance(visit: Visit, version: Version, standing: Standing, alerts: list[Ale
     return Glance(
         version,
         link,
-        condition(standing, alerts, reference is not None),
+        condition(standing, alerts, bool(checks) and reference is None),
         standing,
         alerts,
         {name: Check.model_validate(check) for name, check in checks.items()},

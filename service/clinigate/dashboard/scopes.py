@@ -87,7 +87,9 @@ class Scope:
 
     @property
     def condition(self) -> Condition:
-        return condition(self.standing, self.alerts, self.reference is not None)
+        # Until a prediction comes, a result has neither checks nor a reference.
+        lacks_reference = bool(self.result and self.result.checks) and self.reference is None
+        return condition(self.standing, self.alerts, lacks_reference)
 
     @cached_property
     def stored(self) -> StoredResult | None:
