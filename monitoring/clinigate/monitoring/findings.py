@@ -27,16 +27,21 @@ ACTIONS: dict[Cause, str] = {
         "--events-only --complete-through DATE; if it is slow, state its reporting lag."
     ),
 }
+UNEXPLAINED_SCORE = (
+    "The patients have changed, or the model's maker has changed it.",
+    "No watched input has moved far, so many have moved a little, or the model was changed.",
+)
+FOLLOWS = "It probably follows from another alert:"
 BROKEN: tuple[Cause, ...] = ("unit change", "blank feed", "recoding", "data feed")
 JUDGED_ON_OUTCOMES = ("calibration", "discrimination")
 
 
 def findings(problems: list[Problem], history: History) -> list[Finding]:
-    """Those that hold come first, then the latest."""
+    """Those that hold come first, and causes before what follows from them."""
     score = history.reference.score.name
     echoes = {("alert_rate", OVERALL): ("drift", score), ("calibration", SLOPE): ("discrimination", OVERALL)}
-    found = [
-        _finding(_explained(problem, problems, history), history)
+    explained = [
+        _explained(problem, problems, history)
         for problem in problems
         if not any(
             echoes.get((problem.kind, problem.subject)) == (other.kind, other.subject)
@@ -44,7 +49,12 @@ def findings(problems: list[Problem], history: History) -> list[Finding]:
             for other in problems
         )
     ]
-    return sorted(found, key=lambda at: (not at.holds, -at.raised_at.timestamp(), at.subject == score))
+
+    def order(problem: Problem) -> tuple[bool, bool, float]:
+        holds = problem.timing.ended_at is None
+        return not holds, holds and FOLLOWS in problem.explanation, -problem.timing.raised_at.timestamp()
+
+    return [_finding(problem, history) for problem in sorted(explained, key=order)]
 
 
 def _covers(cause: Timing, echo: Timing) -> bool:
@@ -55,45 +65,46 @@ def _covers(cause: Timing, echo: Timing) -> bool:
 
 def _explained(problem: Problem, problems: list[Problem], history: History) -> Problem:
     """A change in the score or in performance is put down to a change in the inputs at the same time."""
-    score, inputs = history.reference.score.name, history.reference.inputs
-    of_score = problem.kind == "alert_rate" or (problem.kind, problem.subject) == ("drift", score)
+    rules, score, inputs = history.rules, history.reference.score.name, history.reference.inputs
+    of_score = (problem.kind, problem.subject) in (("drift", score), ("alert_rate", OVERALL))
     if not of_score and problem.kind not in JUDGED_ON_OUTCOMES:
         return problem
     beside = [other for other in problems if other is not problem and other.timing.overlaps(problem.timing)]
-    # An input that broke long after the model began to slip is not why it slipped.
-    beside = [
-        other
-        for other in beside
-        if other.timing.since < history.rules.span(history.rules.window_of(problem.timing.raised_by))[1]
-    ]
-    changed = [other for other in beside if other.subject in inputs]
-    if broken := sorted(
-        (other for other in changed if other.cause in BROKEN), key=lambda at: BROKEN.index(at.cause)
-    ):
+    # An input that broke after the model was seen to slip is not why it slipped.
+    seen = rules.span(rules.window_of(problem.timing.raised_by))[1]
+    changed = [other for other in beside if other.subject in inputs and other.timing.since < seen]
+    broken = [other for cause in BROKEN for other in changed if other.cause == cause]
+    title = f"{score} has shifted" if problem.kind == "drift" else problem.title
+    if broken:
         action = f"Mend {broken[0].subject} first, and see whether this ends with it."
-        return replace(problem, cause=broken[0].cause, explanation=_follows(broken), action=action)
-    if of_score and changed:
-        return replace(problem, cause="case mix", explanation=_follows(changed))
-    if of_score and problem.kind == "drift" and problem.cause == "case mix":
-        if not inputs:
-            return replace(
-                problem, explanation="The patients have changed, or the model's maker has changed it."
-            )
-        explanation = "No watched input has moved far, so many have moved a little, or the model was changed."
-        return replace(problem, explanation=explanation)
-    groups = [
-        other.subject
-        for other in beside
-        if other.kind == problem.kind and other.subject not in (OVERALL, SLOPE)
-    ]
-    if problem.subject == OVERALL and groups and not of_score:
-        return replace(problem, explanation=f"It is mostly in {' and '.join(dict.fromkeys(groups))}.")
+        cause, explanation = broken[0].cause, _follows(broken)
+        return replace(problem, title=title, cause=cause, explanation=explanation, action=action)
+    if not of_score:
+        return _among_subgroups(problem, [other for other in beside if other.kind in JUDGED_ON_OUTCOMES])
+    if changed:
+        return replace(problem, title=title, cause="case mix", explanation=_follows(changed))
+    if problem.kind == "drift" and problem.cause == "case mix":
+        return replace(problem, explanation=UNEXPLAINED_SCORE[bool(inputs)])
+    return problem
+
+
+def _among_subgroups(problem: Problem, beside: list[Problem]) -> Problem:
+    if problem.subject not in (OVERALL, SLOPE):
+        # Scores that have lost their meaning are too low for the sickest subgroups, and too high for others.
+        general = [at for at in beside if (at.kind, at.subject) == ("discrimination", OVERALL)]
+        earlier = [at for at in general if at.timing.raised_at < problem.timing.raised_at]
+        if earlier and problem.kind == "calibration":
+            return replace(problem, explanation=_follows(earlier))
+        return problem
+    groups = [at.subject for at in beside if at.kind == problem.kind and at.subject not in (OVERALL, SLOPE)]
+    if groups and problem.subject == OVERALL:
+        return replace(problem, explanation=f"It is worst in {' and '.join(dict.fromkeys(groups))}.")
     return problem
 
 
 def _follows(causes: list[Problem]) -> str:
     titles = list(dict.fromkeys(cause.title for cause in causes))
-    return f"It probably follows from another alert: {'; '.join(titles[:3])}."
+    return f"{FOLLOWS} {'; '.join(titles[:3])}."
 
 
 def _finding(problem: Problem, history: History) -> Finding:

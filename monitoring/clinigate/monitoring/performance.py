@@ -12,6 +12,7 @@ import numpy as np
 from scipy.special import expit
 
 from clinigate import stats
+from clinigate.contracts.plan import Limits
 from clinigate.monitoring.checks.decay import Decay, unbinned
 from clinigate.monitoring.checks.subgroups import Subgroups
 from clinigate.monitoring.result import (
@@ -27,8 +28,9 @@ from clinigate.monitoring.summary import Tally
 from clinigate.monitoring.tallies import inflation, pooled_auc, pooled_concordance, rarer
 from clinigate.validation.hiding import HIDDEN
 from clinigate.validation.measures import Measure
+from clinigate.validation.planning import AUC_FLOOR
 from clinigate.validation.small_cells import Mask, hide_cells, hide_levels, small
-from clinigate.validation.verdict import EVENTS_TO_FAIL
+from clinigate.validation.verdict import EVENTS_TO_FAIL, outside
 
 ENOUGH_TO_SHOW, RECENT = 50, timedelta(weeks=13)
 EVENTS_A_POINT, MOST_POINTS = 20, 10
@@ -121,9 +123,9 @@ class Performances:
         )
         slope, curve = NOT_RISKS, []
         if self.history.risks:
-            estimate, variance = decay.slope(pool, bins := decay.bins[block].sum(axis=0))
+            estimate, variance = decay.slope(pool, decay.centred_bins[block].sum(axis=0))
             slope = measured(estimate, variance, reason="the scores barely differ, or separate the outcomes")
-            curve = self._curve(*unbinned(bins), float(decay.inflated(pool)))
+            curve = self._curve(*unbinned(decay.bins[block].sum(axis=0)), float(decay.inflated(pool)))
         return Performance(
             state=self._state(pool, [OVERALL, SLOPE], block, ENOUGH_TO_SHOW),
             start=self.history.summaries[block[0]].start,
@@ -147,6 +149,10 @@ class Performances:
 
     def _group(self, subject: str, pool: Tally, block: list[int], hidden: bool, across: float) -> Group:
         found, state = measures(pool, across), self._state(pool, [subject], block, EVENTS_TO_FAIL)
+        # It has no alert of its own when all patients share the fault, but that does not make it fine.
+        beyond = outside(found["oe"].ci, Limits().oe) or outside(found["auc"].ci, (AUC_FLOOR, 1))
+        if beyond and self.alerted(OVERALL, block[0], block[-1]):
+            state = "alert"
         if not hidden:
             return Group(state=state, n=pool.n, events=pool.events, **found)
         # A level that is hidden only to cover another keeps the measures that are no ratio of counts.

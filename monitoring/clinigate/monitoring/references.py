@@ -29,6 +29,9 @@ def reference_of(study: "Study") -> Reference:
     cohort = study.analysed
     specs = study.manifest.inputs if study.manifest and cohort.inputs.shape[1] else ()
     inputs = {spec.name: Values(at, spec.labels) for spec, at in zip(specs, cohort.inputs.T, strict=True)}
+    if study.manifest and study.manifest.vendor:
+        # A vendor's scores can be validated without their inputs, which says nothing of those sent later.
+        inputs = {name: column for name, column in inputs.items() if not np.isnan(column.values).all()}
     risks = cohort.scale != "points" and not study.encounters
     rules = Rules(threshold=next(iter(study.thresholds), None), risks=risks)
     return build_reference(rows_of(cohort, inputs), rules, inputs=specs, bands=bands_of(cohort))

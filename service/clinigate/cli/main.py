@@ -14,6 +14,7 @@ from clinigate.cli import (
     demo,
     keys,
     models,
+    monitor,
     outcomes,
     plans,
     recalibrate,
@@ -35,7 +36,7 @@ app = typer.Typer(
     # Rich tracebacks can print local variables, which hold patient data.
     pretty_exceptions_enable=False,
 )
-for command in (demo, train, validate, sample_size, recalibrate, score, serve):
+for command in (demo, train, validate, sample_size, recalibrate, score, serve, monitor):
     app.add_typer(command.app)
 models.app.add_typer(cards.app)
 models.app.add_typer(vendors.models)

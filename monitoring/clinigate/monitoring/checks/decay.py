@@ -57,16 +57,27 @@ class Decay:
     @cached_property
     def bins(self) -> Floats:
         """For each window: the encounters, then events, then summed log-odds, in each band of risk."""
+        return self._binned(centred=False)
+
+    @cached_property
+    def centred_bins(self) -> Floats:
+        """About each window's own mean, so that a jump in all risks is not taken for a change of slope."""
+        return self._binned(centred=True)
+
+    def _binned(self, centred: bool) -> Floats:
         found = [
             (at, *band)
             for at, summary in enumerate(self.history.summaries)
             for band in (summary.labelled.bins if self.maturity.usable[at] else ())
         ]
-        windows, means, rows, events = np.array(found or [(0, 0, 0, 0)], np.float64).T
-        bands, places = np.unique(means // BIN_WIDTH, return_inverse=True)
-        table = np.zeros((len(self.tallies), 3, len(bands)))
+        places, means, rows, events = np.array(found or [(0, 0, 1, 0)], np.float64).T
+        windows = places.astype(np.intp)
+        if centred:
+            means = means - ratio(np.bincount(windows, rows * means), np.bincount(windows, rows))[windows]
+        distinct, bands = np.unique(means // BIN_WIDTH, return_inverse=True)
+        table = np.zeros((len(self.tallies), 3, len(distinct)))
         for part, values in enumerate((rows, events, rows * means)):
-            np.add.at(table[:, part], (windows.astype(np.intp), places), values)
+            np.add.at(table[:, part], (windows, bands), values)
         return table.reshape(len(table), -1)
 
     @cached_property
@@ -189,7 +200,7 @@ class Decay:
             size = np.minimum(size, worse / SLOPE_LARGE) if self.reference.slope else size
             return worse / np.sqrt(variance + more), size
 
-        pools = self.pools(np.hstack([self.tallies, self.bins]))
+        pools = self.pools(np.hstack([self.tallies, self.centred_bins]))
         for spell in pools.spells(judge, critical("slope", tests_a_year(self.rules))):
             sums, before = pools.sums(spell.first, spell.last), self.reference.slope
             slope = float(self.slope(unpacked(sums[:FIELDS]), sums[FIELDS:])[0])

@@ -84,6 +84,8 @@ class Subgroups:
             gap, more = change - sign * (general - general_was), more + more_doubt
         else:
             change, gap = sign * shift - LIMIT, sign * (shift - general)
+        # Where all risks are too high, the events are fewer and scatter more than the risks would have it.
+        more = more + np.maximum(ratio(1.0, own.expected * np.exp(general)) - ratio(1.0, own.expected), 0)
         z = np.minimum(change / np.sqrt(variance), gap / np.sqrt(variance + more))
         enough = np.maximum(own.events, own.expected) >= EVENTS_TO_FAIL
         return np.where(enough, z, np.nan), np.minimum(np.abs(oe) / LIMIT, gap / GAP_LARGE)

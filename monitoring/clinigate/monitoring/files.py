@@ -1,0 +1,177 @@
+"""A file of scores beside a reference file, read into rows and assessed once."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from datetime import UTC, date, datetime, timedelta
+
+import numpy as np
+
+from clinigate.cohorts import Cohort, Data, Kind, column_names, find_column, read_cohort, read_shared
+from clinigate.cohorts.guesses import ROLES, named_like
+from clinigate.cohorts.headers import listed
+from clinigate.cohorts.reading import SIMULATED, planned_columns
+from clinigate.contracts.counting import rows_that_count
+from clinigate.contracts.errors import BadInput
+from clinigate.contracts.plan import Plan
+from clinigate.monitoring.assessment import assess
+from clinigate.monitoring.reference import Reference
+from clinigate.monitoring.references import bands_of, build_reference, rows_of
+from clinigate.monitoring.result import Monitoring
+from clinigate.monitoring.rows import Rows, Values
+from clinigate.monitoring.rules import Rules
+from clinigate.monitoring.summarising import instant, moment, summarise_all
+from clinigate.stats.patients import Flags
+from clinigate.validation.planning import read_thresholds
+
+MOST_WINDOWS, FEWEST_REFERENCE_ROWS = 1100, 100
+# These change with time by their nature, so they would always seem to drift.
+CALENDAR = r"(.* )?(year|quarter|month|week|day|period|window)( (index|number|no|start))?"
+AS_WRITTEN = "as written"
+
+
+class Files:
+    """Both files, with the columns that they share."""
+
+    def __init__(
+        self, source: Data, reference: Data, plan: Plan, ignored: Sequence[str], counts: str
+    ) -> None:
+        self.counts = counts
+        roles = [name for name in (plan.time, plan.outcome, plan.patient, plan.encounter) if name]
+        undated = plan.model_copy(update={"since": None, "until": None})
+        self.before = read_cohort(reference, undated, optional=[*roles, *(plan.subgroups or ())])
+        self.now = read_cohort(source, plan.model_copy(update={"bands": plan.bands | bands_of(self.before)}))
+        header, theirs = (column_names(data, plan, planned_columns(plan)) for data in (source, reference))
+        for name in ignored:
+            if not find_column(name, header):
+                raise BadInput(f"{self.now.name} has no column {name!r} to ignore. Check its spelling.")
+        self.shared = {
+            name: column
+            for name, column in read_shared(source, reference, plan).items()
+            if name != plan.score and not find_column(name, ignored) and not _never_an_input(name)
+        }
+        used = [*self.shared, *roles, *ignored, plan.score or "", SIMULATED]
+        self.unwatched = [
+            name for name in dict.fromkeys(theirs + header) if name and not find_column(name, used)
+        ]
+
+    def reference(self, rules: Rules) -> Reference:
+        cohort = self.before.take(~self.before.exclusions.of_kind(Kind.NOT_A_PATIENT))
+        rows = rows_of(cohort, {name: Values(at.reference, at.labels) for name, at in self.shared.items()})
+        wanted = ~cohort.exclusions.of_kind(Kind.INELIGIBLE)
+        rows = rows.take(wanted & self._counted(cohort, wanted))
+        if (scored := np.count_nonzero(~np.isnan(rows.score))) < FEWEST_REFERENCE_ROWS:
+            raise BadInput(
+                f"The reference, {cohort.name}, has {scored} scores that count, and needs at least "
+                f"{FEWEST_REFERENCE_ROWS}. Several thousand are better."
+            )
+        return build_reference(rows, rules, bands=bands_of(cohort), score=cohort.plan.score or "")
+
+    def rows(self, as_of: datetime | None, zoned: bool) -> tuple[Rows, dict[str, int]]:
+        """Those to monitor, and why any others are not."""
+        cohort = self.now
+        assert cohort.time
+        times, no_patient = (
+            cohort.time.instant if zoned else cohort.time.local,
+            (Kind.NOT_A_PATIENT, Kind.INELIGIBLE),
+        )
+        excluded = {
+            why.text: count for why, count in cohort.exclusions.counts().items() if why.kind in no_patient
+        }
+        wanted = ~cohort.exclusions.of_kind(*no_patient)
+        later = times >= moment(as_of) if as_of else False
+        for reason, rows in (
+            (f"{cohort.plan.time} is blank or unreadable", np.isnat(times)),
+            ("after --as-of", later),
+        ):
+            if count := np.count_nonzero(wanted & rows):
+                excluded[reason], wanted = int(count), wanted & ~np.asarray(rows)
+        if not wanted.any():
+            reasons = "; ".join(f"{reason} ({count:,})" for reason, count in excluded.items())
+            raise BadInput(f"{cohort.name} has no row to monitor: {reasons}.")
+        found = rows_of(cohort, {name: Values(at.local, at.labels) for name, at in self.shared.items()})
+        found = replace(
+            found, time=times, counted=self._counted(cohort, wanted) if cohort.encounter else None
+        )
+        return found if wanted.all() else found.take(wanted), excluded
+
+    def _counted(self, cohort: Cohort, wanted: Flags) -> Flags:
+        """An encounter with no score at all counts once too, as a missing score."""
+        if cohort.encounter is None or cohort.score is None:
+            return np.ones(len(cohort), bool)
+        encounter = cohort.encounter.codes.astype(np.int64)
+        if cohort.patient is not None:
+            encounter += cohort.patient.codes.astype(np.int64) * cohort.encounter.count
+        scores, times = np.where(wanted, cohort.score, np.nan), cohort.time.instant if cohort.time else None
+        counted = np.zeros(len(cohort), bool)
+        counted[rows_that_count(encounter, times, scores, self.counts)] = True
+        unscored = np.flatnonzero(wanted & ~np.isin(encounter, encounter[counted]))
+        counted[unscored[np.unique(encounter[unscored], return_index=True)[1]]] = True
+        return counted
+
+
+def _never_an_input(name: str) -> bool:
+    """An outcome that was not named as one is blank until it matures, which is no fault of a feed."""
+    return named_like(name, CALENDAR) or named_like(name, ROLES["outcome"][0])
+
+
+def assess_files(
+    files: Files, rules: Rules, thresholds: Sequence[float | str], day: date | None
+) -> Monitoring:
+    """As of the end of `day`. With no time zone in the plan, windows follow the clock as it is written."""
+    cohort, plan = files.now, files.now.plan
+    chosen = read_thresholds(thresholds or plan.thresholds, plan.scale, cohort.scale or "probability")
+    risks = cohort.scale != "points" and not (cohort.encounter and files.counts == "highest")
+    rules = rules.model_copy(update={"threshold": next(iter(chosen), None), "risks": risks})
+    as_of = rules.midnight(day + timedelta(1)) if day else None
+    rows, excluded = files.rows(as_of, zoned=bool(plan.time_zone))
+    first, last = instant(rows.time.min()), instant(rows.time.max())
+    # A date with no time of day stands for the whole day.
+    last += timedelta(days=1) if last == rules.midnight(rules.day(last)) else timedelta(microseconds=1)
+    notes = [*cohort.notes, *_notes(files, rules, as_of, last)]
+    until = last if plan.outcome or not as_of else as_of
+    until = (
+        min(rules.midnight(plan.until + timedelta(1)), as_of or datetime.now(UTC)) if plan.until else until
+    )
+    if (until - first) / timedelta(365) * rules.windows_a_year > MOST_WINDOWS:
+        raise BadInput(
+            f"From {rules.day(first)} to {rules.day(until)} is over {MOST_WINDOWS:,} {rules.window}s. Check "
+            "the dates, or choose some with --since and --until, or a longer --window."
+        )
+    reference = files.reference(rules)
+    summaries, title = summarise_all(rows, reference, rules), f"{plan.title or plan.score} in {cohort.name}"
+    result = assess(summaries, reference, rules, as_of or until, title=title, until=until)
+    result = result.model_copy(update={"excluded": excluded, "notes": [*result.notes, *notes]})
+    return result if plan.time_zone else _as_written(result)
+
+
+def _notes(files: Files, rules: Rules, as_of: datetime | None, last: datetime) -> list[str]:
+    plan, notes = files.now.plan, []
+    if files.unwatched:
+        names = listed(files.unwatched, 30)
+        notes.append(f"Not watched, being in one file only, or ids, dates, outcomes or free text: {names}.")
+    if plan.outcome and not files.before.plan.outcome:
+        notes.append(
+            "The reference has no outcomes, so performance is compared with what the scores promise."
+        )
+    if plan.outcome and not as_of:
+        notes.append(
+            "Outcomes are taken as of the last prediction. If they were gathered later, give --as-of."
+        )
+    elif plan.outcome and as_of and not plan.until and as_of - last > timedelta(1):
+        notes.append(
+            f"The predictions end on {rules.day(last - timedelta(microseconds=1))}, which is taken as the "
+            "end of the extract. If they should have gone on, say until when with --until."
+        )
+    return notes
+
+
+def _as_written(result: Monitoring) -> Monitoring:
+    """The zone is not known, so no time may claim to be in UTC."""
+    alerts = [
+        alert.model_copy(
+            update={name: at.replace(tzinfo=None) for name, at in alert if isinstance(at, datetime)}
+        )
+        for alert in result.alerts
+    ]
+    changes = {"alerts": alerts, "as_of": result.as_of.replace(tzinfo=None), "time_zone": AS_WRITTEN}
+    return result.model_copy(update=changes)

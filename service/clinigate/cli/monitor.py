@@ -1,0 +1,119 @@
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from clinigate import sdk
+from clinigate.cli.monitor_output import print_monitoring
+from clinigate.cli.options import option
+from clinigate.cli.output import AsJson, print_json
+
+app = typer.Typer()
+
+
+@app.command()
+def monitor(
+    file: Annotated[
+        Path | None, typer.Argument(metavar="[FILE]", help="Dated scores, to check once.")
+    ] = None,
+    model: Annotated[
+        str | None, option("NAME[@VERSION]", "Check a served model's log, in place of FILE.")
+    ] = None,
+    reference: Annotated[
+        Path | None, option("FILE", "The cohort to compare with. Columns that both files have are watched.")
+    ] = None,
+    score: Annotated[str | None, option("COL", "The model's scores.")] = None,
+    time: Annotated[str | None, option("COL", "When each score applied.")] = None,
+    outcome: Annotated[
+        str | None, option("COL", "What happened. A blank is missing, never a negative.")
+    ] = None,
+    horizon: Annotated[float | None, option("DAYS", "How long after a score its outcome can occur.")] = None,
+    lag: Annotated[
+        float | None, option("DAYS", "How much later an event can still be reported. By default 0.")
+    ] = None,
+    as_of: Annotated[
+        str | None, option("YYYY-MM-DD", "The last day that the file knows of. By default, its last score's.")
+    ] = None,
+    positive: Annotated[str | None, option("VALUE", "The outcome's label for an event.")] = None,
+    scale: Annotated[str | None, option("probability|percent|points", "How the scores are written.")] = None,
+    patient: Annotated[str | None, option("COL", "Lets the checks allow for repeat visits.")] = None,
+    encounter: Annotated[str | None, option("COL", "The visit or stay. One score of each is judged.")] = None,
+    counts: Annotated[str | None, option("first|last|highest", "Which one. By default the last.")] = None,
+    subgroup: Annotated[list[str] | None, option("COL", "Adds to the plan's. Repeatable.")] = None,
+    threshold: Annotated[
+        str | None, option("T", "On the score's scale, or like 15%. Gives the alert rate.")
+    ] = None,
+    ignore: Annotated[
+        list[str] | None, option("COL", "A shared column that is no input. Repeatable.")
+    ] = None,
+    window: Annotated[str | None, option("day|week|month", "By default weeks, from Monday.")] = None,
+    since: Annotated[str | None, option("YYYY-MM-DD", "The first day to include.")] = None,
+    until: Annotated[
+        str | None, option("YYYY-MM-DD", "The last day to include, and to expect scores on.")
+    ] = None,
+    time_zone: Annotated[
+        str | None,
+        option("ZONE", "Such as Europe/London. By default the site's setting, or the clock as written."),
+    ] = None,
+    sheet: Annotated[str | None, option("NAME", "The sheet of an Excel file.")] = None,
+    date_order: Annotated[str | None, option("dmy|mdy", "How to read a date like 03/04/2025.")] = None,
+    decimal: Annotated[
+        str | None, option(".|,", "The decimal mark, where the file leaves it in doubt.")
+    ] = None,
+    min_cell: Annotated[
+        int | None, option("N", "Hide counts under N. By default 11; 0 hides nothing.")
+    ] = None,
+    plan: Annotated[
+        Path | None, option("FILE", "A plan from `clinigate plan init`. Options override it.")
+    ] = None,
+    check: Annotated[
+        bool,
+        typer.Option(
+            "--check", help="Exit with status 3 if an alert holds, or there is too little data to say."
+        ),
+    ] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Check a served model, or a file of anyone's scores, for drift, broken feeds and lost performance."""
+    options: dict[str, Any] = {
+        "reference": reference,
+        "score": score,
+        "time": time,
+        "outcome": outcome,
+        "horizon": horizon,
+        "lag": lag,
+        "as_of": as_of,
+        "positive": positive,
+        "scale": scale,
+        "patient": patient,
+        "encounter": encounter,
+        "counts": counts,
+        "subgroups": subgroup,
+        "threshold": threshold,
+        "ignore": ignore,
+        "window": window,
+        "since": since,
+        "until": until,
+        "time_zone": time_zone,
+        "sheet": sheet,
+        "date_order": date_order,
+        "decimal": decimal,
+        "min_cell": min_cell,
+        "plan": plan,
+    }
+    options = {name: value for name, value in options.items() if value is not None}
+    if model and not file and not options:
+        result = sdk.monitor(model)
+    elif model:
+        raise sdk.BadInput(
+            "--model checks the log against the promoted validation, so it takes no file or file options."
+        )
+    elif file and reference:
+        result = sdk.monitor_file(file, **options)
+    else:
+        raise sdk.BadInput(
+            "Say what to check: --model NAME, or FILE --reference FILE --score COL --time COL."
+        )
+    print_json(result) if as_json else print_monitoring(result)
+    if check and result.state != "ok":
+        raise typer.Exit(sdk.Refused.exit_status)

@@ -1,0 +1,93 @@
+"""Monitoring on one screen: the alerts, then the latest windows. The JSON holds the rest."""
+
+from typing import TYPE_CHECKING
+
+from clinigate.cli.output import print_table, say
+
+if TYPE_CHECKING:
+    from clinigate.monitoring.result import Monitoring, Performance, Window
+
+COLOURS = {"ok": "green", "alert": "red"}
+MOST_WINDOWS, MOST_ALERTS, MOST_SUBGROUPS = 8, 10, 16
+
+
+def print_monitoring(result: "Monitoring") -> None:
+    say(result.title, "bold")
+    if windows := result.windows:
+        against = f", against a reference of {result.reference.n:,}" if result.reference else ""
+        count = f"{len(windows):,} {result.window}{'s' * (len(windows) > 1)}"
+        say(f"{count}, {windows[0].start} to {windows[-1].end}{against}")
+    say(f"\nState: {result.state}", f"bold {COLOURS.get(result.state, 'yellow')}")
+    if result.checks:
+        print_table(["", "", ""], [[name, at.state, at.reason] for name, at in result.checks.items()])
+    else:
+        say(result.summary)
+    _alerts(result)
+    if windows:
+        headings = [result.window.capitalize(), "n", "Flagged", "Furthest", "Labelled", ""]
+        print_table(headings, map(_window, windows[-MOST_WINDOWS:]), "Latest windows")
+    if result.recent:
+        _performance(result, result.recent)
+    left_out = "; ".join(f"{reason} ({count:,})" for reason, count in result.excluded.items())
+    if notes := [f"Left out: {left_out}."] * bool(left_out) + result.notes:
+        say("\n" + "\n".join(notes))
+    say("\nFor every window, input and subgroup, add --json.", "dim")
+
+
+def _alerts(result: "Monitoring") -> None:
+    holding = [alert for alert in result.alerts if alert.holds]
+    for alert in holding[:MOST_ALERTS]:
+        say(f"\n{alert.title}", "bold red")
+        say(f"{alert.message}\nLikely cause: {alert.cause}. {alert.explanation}\nWhat to do: {alert.action}")
+    ended = result.alerts[len(holding) :]
+    for heading, alerts in (("Also holding", holding[MOST_ALERTS:]), ("Ended", ended)):
+        if alerts:
+            say(f"\n{heading}", "bold")
+            for alert in alerts[:MOST_ALERTS]:
+                say(f"{alert.title}. {alert.message}")
+            if len(alerts) > MOST_ALERTS:
+                say(f"And {len(alerts) - MOST_ALERTS} more.")
+
+
+def _window(window: "Window") -> list[object]:
+    columns = window.inputs | {"the score": window.score}
+    name = max(columns, key=lambda name: columns[name].distance or 0)
+    distance, rate, labelled = columns[name].distance, window.alert_rate.rate, window.outcomes.completeness
+    return [
+        window.start,
+        "hidden" if window.volume.n is None else f"{window.volume.n:,}",
+        "hidden" if rate.hidden else None if rate.estimate is None else f"{rate.estimate:.1%}",
+        None if distance is None else f"{name} {distance:.2f}",
+        None if labelled is None or window.outcomes.state == "not checked" else f"{labelled:.0%}",
+        window.state,
+    ]
+
+
+def _performance(result: "Monitoring", recent: "Performance") -> None:
+    risks = result.scale != "points"
+    groups = {
+        f"{name}: {level}": at for name, table in recent.subgroups.items() for level, at in table.items()
+    }
+    if len(groups) > MOST_SUBGROUPS:
+        groups = {name: group for name, group in groups.items() if group.state == "alert"}
+    rows = [
+        [
+            name,
+            *(
+                measure.text().replace(" to ", "-").replace("undefined", "-")
+                for measure in [group.auc, *[group.model_based_concordance, group.oe] * risks]
+            ),
+            getattr(group, "state", ""),
+        ]
+        for name, group in ({"reference": result.reference, "all patients": recent} | groups).items()
+        if group
+    ]
+    title = f"Matured outcomes, {recent.start} to {recent.end}"
+    print_table(["", "AUC", *["If right", "O:E"] * risks, ""], rows, title)
+    if risks:
+        say(f"Calibration slope {recent.slope.text()}. 'If right' is the AUC that these risks promise.")
+    if paired := recent.against_live:
+        say(
+            f"On the same patients, the AUC is {paired.auc.text()} and {result.compared_with}'s is "
+            f"{paired.live_auc.text()}: a difference of {paired.auc_difference.text('+.3f')}."
+        )

@@ -1,0 +1,96 @@
+"""Monitoring's checks on a file of anyone's scores, once and with no registry."""
+
+from collections.abc import Sequence
+from datetime import date
+from pathlib import Path
+from typing import Literal
+
+from pydantic import Field
+
+from clinigate.cohorts import Data
+from clinigate.contracts.documents import Document
+from clinigate.contracts.errors import BadInput
+from clinigate.contracts.plan import Plan
+from clinigate.contracts.settings import Settings
+from clinigate.monitoring.files import Files, assess_files
+from clinigate.monitoring.result import Monitoring
+from clinigate.monitoring.rules import Rules
+from clinigate.validation.planning import combine_plan, distinct
+
+
+class _Options(Document):
+    as_of: date | None = Field(ge=date(1900, 1, 1), le=date(2200, 1, 1))
+    counts: Literal["first", "last", "highest"]
+
+
+def monitor_file(
+    data: Data,
+    *,
+    reference: Data,
+    score: str | None = None,
+    time: str | None = None,
+    outcome: str | None = None,
+    horizon: float | None = None,
+    lag: float = 0,
+    as_of: date | str | None = None,
+    positive: str | None = None,
+    scale: str | None = None,
+    patient: str | None = None,
+    encounter: str | None = None,
+    counts: str = "last",
+    subgroups: Sequence[str] = (),
+    threshold: float | str | None = None,
+    ignore: Sequence[str] = (),
+    window: str = "week",
+    since: date | str | None = None,
+    until: date | str | None = None,
+    time_zone: str | None = None,
+    sheet: str | None = None,
+    date_order: str | None = None,
+    decimal: str | None = None,
+    min_cell: int | None = None,
+    plan: Plan | Path | str | None = None,
+) -> Monitoring:
+    """Check dated scores, a file or a DataFrame, against a `reference` cohort, as the server would have.
+
+    Every other column that the two share is watched as an input, unless it is in `ignore`. An `outcome` needs
+    its `horizon` in days, and counts once that and the reporting `lag` have passed by the end of the day
+    `as_of`, which by default is the last prediction's. `counts` is the one of an encounter's scores to judge.
+    Other arguments override the field of the same name in `plan`, except that `subgroups` add to it.
+
+    Raises `BadInput`. An alert is not an error.
+    """
+    chosen = combine_plan(
+        plan,
+        score=score,
+        time=time,
+        outcome=outcome,
+        positive=positive,
+        scale=scale,
+        patient=patient,
+        encounter=encounter,
+        since=since,
+        until=until,
+        time_zone=time_zone or Plan.of(plan).time_zone or Settings.read().time_zone,
+        sheet=sheet,
+        date_order=date_order,
+        decimal=decimal,
+        min_cell=min_cell,
+    )
+    if lacking := [f"--{role} COL" for role in ("score", "time") if not getattr(chosen, role)]:
+        raise BadInput(f"Monitoring a file also needs {' and '.join(lacking)}.")
+    if bool(chosen.outcome) != (horizon is not None):
+        raise BadInput(
+            "--outcome COL and --horizon DAYS go together: an outcome counts once its horizon has passed."
+        )
+    subgroups, ignore = ([names] if isinstance(names, str) else names for names in (subgroups, ignore))
+    changes = {
+        "subgroups": distinct([*(chosen.subgroups or ()), *subgroups]),
+        "intersections": (),
+        "compare": None,
+    }
+    options = _Options.parse({"as_of": as_of, "counts": counts}, "The options")
+    given = {"window": window, "horizon_days": horizon, "lag_days": lag, "min_cell": chosen.min_cell}
+    rules = Rules.parse(given | {"time_zone": chosen.time_zone or "UTC"}, "The options")
+    files = Files(data, reference, chosen.model_copy(update=changes), ignore, options.counts)
+    return assess_files(files, rules, [] if threshold is None else [threshold], options.as_of)
