@@ -89,6 +89,7 @@ def test_every_fault_is_named_at_once_with_its_remedy(server):
         ("age", 71),
         ("as_of", 20250131),
         ("as_of", "31/01/2025"),
+        ("as_of", "0001-01-01T00:00:00Z"),
         ("patient_id", "x" * 129),
         ("patient_id", True),
         ("attributes", ["F"]),

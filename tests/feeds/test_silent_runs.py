@@ -80,7 +80,7 @@ def test_a_silent_run_gives_the_verdict_of_the_same_patients_in_a_file_and_opens
         [],
     ]
     assert sorted(result["excluded"].values()) == [100, 200]
-    assert "The log of readmission@1" in (tmp_path / "out" / "report.html").read_text(encoding="utf-8")
+    assert "the prediction log" in (tmp_path / "out" / "report.html").read_text(encoding="utf-8")
     assert sdk.promote(version, "live").validation_id == 2
 
 

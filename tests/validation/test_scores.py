@@ -10,6 +10,7 @@ import pytest
 
 from clinigate import sdk
 from clinigate.contracts.plan import Plan
+from tests.handmade import register
 
 COLUMNS = ["--score", "risk", "--outcome", "outcome"]
 
@@ -187,6 +188,8 @@ def test_no_id_reaches_the_result(validate, patients):
     ],
 )
 def test_bad_options_name_the_remedy(patients, options, message):
+    if "model" in options:
+        register()
     with pytest.raises(sdk.BadInput, match=message):
         sdk.validate(patients(50, blank=None), **options)
 

@@ -17,7 +17,7 @@ Sha256 = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
 class Outcome(Document):
     column: str
     description: str = ""
-    horizon_days: float | None = Field(None, gt=0)
+    horizon_days: float | None = Field(None, gt=0, le=18_300)
     positive: str | None = None
     """The label that marks an event, where the column is not 0/1 or yes/no."""
 

@@ -30,9 +30,10 @@ def _iso_time(given: Any) -> Any:
         return None
     try:
         moment = datetime.fromisoformat(given)
-        moment.astimezone()  # the first and last years overflow
-    except (TypeError, ValueError, OverflowError, OSError):
+    except (TypeError, ValueError):
         raise ValueError("must be an ISO 8601 time, such as 2025-01-31T23:30:00-05:00") from None
+    if not 1900 < moment.year < 2200:
+        raise ValueError("looks like a placeholder; leave it out")
     return moment
 
 

@@ -62,7 +62,7 @@ def import_(
         print_json(done)
         return
     say(
-        f"Read {done.rows:,} rows for {done.model}, from the columns {', '.join(done.columns.values())}.",
+        f"Read {done.rows:,} rows for {done.model}, from the columns {', '.join(done.columns)}.",
         "bold",
     )
     counts = {

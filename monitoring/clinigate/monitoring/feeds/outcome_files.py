@@ -4,7 +4,7 @@ import hashlib
 import math
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from datetime import UTC, date, datetime
 
 import numpy as np
@@ -59,8 +59,9 @@ class OutcomesImported:
     unmatched_lines: list[int]
     """The first few."""
     complete_through: date | None
-    columns: dict[str, str] = field(default_factory=dict)
-    notes: list[str] = field(default_factory=list)
+    columns: list[str]
+    """Those that were read."""
+    notes: list[str]
 
 
 def import_file(
@@ -113,7 +114,7 @@ def import_file(
         unmatched=len(unmatched),
         unmatched_lines=unmatched[:MOST_LINES],
         complete_through=complete[1] if complete else None,
-        columns=file.names,
+        columns=[*file.names.values(), *file.attributes],
         notes=file.notes,
     )
 

@@ -53,7 +53,7 @@ def of_log(
     frame = _frame(rows, manifest, zone)
     _require_attributes(frame, [*added, *(plan.subgroups or ()), *(rule.column for rule in rules)])
     cohort = read_with_subgroups(frame, plan, _as_logged(manifest), added)
-    cohort = _judged(replace(cohort, name=f"The log of {candidate}"), rows, matured, candidate)
+    cohort = _judged(replace(cohort, name="the prediction log"), rows, matured, candidate)
     scale: Scale = "points" if manifest.points else "probability"
     stated = manifest.vendor.scale if manifest.vendor else None
     return Study(
