@@ -154,7 +154,7 @@ def store(home, reference, found=None, age=timedelta(), error=None):
         "running": False,
         "mark": 0,
     }
-    row |= {"promotion_id": version.promotion_id, "error": error}
+    row |= {"promotion_id": version.promotion_id, "error": error, "settled": True}
     if found:
         row |= {"checked_at": now - age, "state": found.state, "summary": found.summary}
         row["result"] = found.model_dump_json()

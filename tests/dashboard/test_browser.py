@@ -58,7 +58,7 @@ def test_the_heatmap_works_by_keyboard_and_keeps_the_filters(browser, server):
         page.get_by_label("To", exact=True).fill(str(week(41)))
         page.keyboard.press("Enter")
         expect(page.get_by_text("to 26 Oct 2025")).to_be_visible()
-        tab_to(page, page.get_by_role("radiogroup", name="Score"))
+        tab_to(page, page.get_by_role("radiogroup", name="predicted risk"))
         page.keyboard.press("Tab")
         page.keyboard.press("ArrowLeft")
         focused = page.get_by_role("radiogroup", name="creatinine").locator(":focus")
@@ -75,7 +75,8 @@ def test_acknowledge_an_alert_by_keyboard(browser, server):
     number = open_alert(server.home, "marked-up@1", finding(subject="sodium"))
     with tab(browser, server, "analyst", "night-analyst") as page:
         page.goto("/dashboard/models/marked-up")
-        tab_to(page, page.get_by_label("Note on: sodium has changed"))
+        tab_to(page, page.locator(f"#alert-{number} summary"))
+        press(page, "Enter", "Tab")
         page.keyboard.type("The laboratory is on it\n")
         expect(page.get_by_role("status")).to_contain_text("Acknowledged")
         expect(page.locator("#history")).to_contain_text("night-analyst: The laboratory is on it")

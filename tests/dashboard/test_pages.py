@@ -94,7 +94,7 @@ def test_every_page_stays_on_the_server_keeps_text_as_text_and_downloads_each_ta
 
 def test_the_heatmap_marks_each_fault_where_it_was_and_puts_the_latest_first(analyst):
     rows = heat(Page(analyst.get(MODEL)))
-    assert list(rows) == ["Score", "creatinine", "age", "ward"]
+    assert list(rows) == ["predicted risk", "creatinine", "age", "ward"]
 
     def weeks(name, look):
         return [day for day, tile in rows[name].items() if look in tile.get("class").split()]
@@ -119,10 +119,10 @@ def test_a_cell_opens_the_reference_against_that_week(analyst):
         ["2 and over", "0.1", "0.985"],
     ]
     assert [words(bar["Now"]) for bar in after.rows("reference-against-now").values()] == [
-        "0.0%",
+        "0%",
         "hidden",
         "hidden",
-        "98.5%",
+        "98%",
     ]
 
 
@@ -174,16 +174,19 @@ def test_an_old_week_opens_from_a_link_with_no_dates(analyst):
 
 def test_a_large_heatmap_is_cut_and_says_how_to_see_the_rest(analyst):
     page = Page(analyst.get(f"/dashboard/models/long?from={week(0)}"))
-    assert (len(heat(page)), len(heat(page)["Score"])) == (24, 60)
+    assert (len(heat(page)), len(heat(page)["predicted risk"])) == (24, 60)
     more, earlier = (next(link for link in page.links() if part in link) for part in ("rows=all", "to="))
     assert len(heat(Page(analyst.get(more)))) == 31
-    assert list(heat(Page(analyst.get(earlier)))["Score"]) == [str(week(number)) for number in range(10)]
+    assert list(heat(Page(analyst.get(earlier)))["predicted risk"]) == [
+        str(week(number)) for number in range(10)
+    ]
 
 
 def test_subgroups_hide_small_cells_and_stay_text_on_the_page_and_in_a_spreadsheet(analyst):
     page = Page(analyst.get(f"{MODEL}/subgroups"))
     rows = page.rows("subgroups")
-    assert words(rows["surgical"]["State"]) == "Alert"
+    states = [words(rows[name]["State"]) for name in ("All patients", "medical", "surgical")]
+    assert states == ["Alert", "No alert of its own", "Alert"]
     assert (words(rows[MARKUP]["Patients"]), words(rows[MARKUP]["State"])) == ("hidden", "Too little data")
     file = {row["Subgroup"]: row for row in downloaded(analyst.get(f"{MODEL}/subgroups?download=subgroups"))}
     assert [file["surgical"][name] for name in ("Group", "Patients", "O:E")] == ["ward", "360", "1.9"]

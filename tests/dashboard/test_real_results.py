@@ -5,6 +5,7 @@ from datetime import date, timedelta
 
 import numpy as np
 import pandas as pd
+import psutil
 import pytest
 from sklearn.metrics import roc_auc_score
 
@@ -36,7 +37,7 @@ def feed():
 
 
 def fill_site(home):
-    """A model of risks, with an input whose unit changes, and one of points with neither inputs nor a reference."""
+    """A model of risks, whose input changes unit, and one of points with no inputs and no reference."""
     rows, outcome = feed(), {"column": "sepsis", "horizon_days": 7}
     lactate = {"name": "lactate", "type": "number", "unit": "mmol/L", "range": [0, 200]}
     risks = {
@@ -58,16 +59,22 @@ def fill_site(home):
 
 
 @pytest.fixture(scope="module")
-def reader(tmp_path_factory):
+def fed(tmp_path_factory):
     home = tmp_path_factory.mktemp("real") / "home"
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("CLINIGATE_TIME_ZONE", "UTC")
         fill_site(home)
-        with serving(home) as server, Person(server, "admin") as person:
-            yield person
+        with serving(home) as server:
+            yield server
 
 
-def test_every_kind_of_link_leads_somewhere_and_nothing_names_a_patient(reader):
+@pytest.fixture(scope="module")
+def reader(fed):
+    with Person(fed, "admin") as person:
+        yield person
+
+
+def test_every_kind_of_link_leads_somewhere_and_nothing_names_a_patient(fed, reader):
     waiting, seen = ["/dashboard"], set()
     while waiting:
         link = waiting.pop()
@@ -89,6 +96,9 @@ def test_every_kind_of_link_leads_somewhere_and_nothing_names_a_patient(reader):
         "points/performance",
     ):
         assert any(part in kind for kind in seen), part
+    loaded = " ".join(part.path for part in psutil.Process(fed.process.pid).memory_maps())
+    assert "/numpy/" in loaded
+    assert not re.search("/(pandas|pyarrow|scipy)/", loaded)
 
 
 def test_a_unit_change_is_the_first_thing_shown_and_leads_to_its_evidence(reader):

@@ -33,7 +33,7 @@ def alert_rate(scope: Scope) -> Figure:
     usual = scope.reference.alert_rate if scope.reference else None
     plot = timeline(scope, fitted(rates, 0, 0.01, usual, percent=True), rates, ".1%")
     plot.intervals(rates, "95% interval")
-    plot.level(usual, "reference", "Reference")
+    _reference(scope, plot, usual)
     plot.series(rates, "main", "Flagged")
     plot.flags(by_window([at for at in scope.lineage if at.alert_rate.state == "alert"]), "Alert")
     why_not = "This version has no threshold." if scope.result and scope.result.threshold is None else TOO_FEW
@@ -41,8 +41,8 @@ def alert_rate(scope: Scope) -> Figure:
 
 
 def completeness(scope: Scope) -> Figure:
-    known = by_window(scope.windows, lambda at: at.outcomes.completeness)
-    flagged = by_window(scope.windows, lambda at: at.outcomes.completeness_flagged)
+    known = by_window(scope.lineage, lambda at: at.outcomes.completeness)
+    flagged = by_window(scope.lineage, lambda at: at.outcomes.completeness_flagged)
     plot = timeline(scope, fitted([], 0, 1, percent=True), known, ".0%")
     plot.series(flagged, "other", "Flagged")
     plot.series(known, "main", "All patients")
@@ -74,7 +74,7 @@ def discrimination(scope: Scope, level: Level | None = None) -> Figure:
     spans, plot = _measure(
         scope, "auc", level, (0.6, 0.8, usual, *(span.value for span in expected)), (0.4, 1)
     )
-    plot.level(usual, "reference", "Reference")
+    _reference(scope, plot, usual)
     plot.series(expected, "other", "Model-based concordance")
     _mark(scope, plot, "discrimination", ": ".join(level) if level else OVERALL)
     how = "Both down: a narrower case mix. AUC alone: the model." * any(span.value for span in expected)
@@ -156,6 +156,11 @@ def _measure(
     plot.series(earlier, "earlier", "Earlier versions")
     plot.series(spans, "main", f"Version {scope.version.version}")
     return [*earlier, *spans], plot
+
+
+def _reference(scope: Scope, plot: Timeline, value: float | None) -> None:
+    """Only over this version's windows: an earlier one had a reference of its own."""
+    plot.series([Span(scope.windows[0].start, scope.windows[-1].end, value)], "reference", "Reference")
 
 
 def _mark(scope: Scope, plot: Timeline, kind: Kind, subject: str | None = None) -> None:

@@ -21,7 +21,7 @@ class Datum(Cell):
 
 
 def exact(cell: Cell, value: object, **more: object) -> Datum:
-    """A cell that downloads as `value`, unrounded, with `more` in columns beside it."""
+    """A cell that downloads as `value`, with `more` in columns beside it."""
     values = {"": value} | {f" {name.replace('_', ' ')}": extra for name, extra in more.items()}
     return Datum(**vars(cell), values=values)
 
@@ -30,10 +30,10 @@ def counted(n: int | None) -> Datum:
     return exact(count_cell(n), "hidden" if n is None else n)
 
 
-def share(value: float | None, absent: str = "hidden") -> Datum:
+def share(value: float | None, absent: str = "hidden", style: str = ".1%") -> Datum:
     if value is None:
         return exact(count_cell(None) if absent == "hidden" else Cell(absent, absent=True), absent)
-    return exact(Cell(formats.number(value, ".1%")), value)
+    return exact(Cell(formats.number(value, style)), value)
 
 
 def measured(measure: Measure, style: str = ".2f", cell: Cell | None = None) -> Datum:

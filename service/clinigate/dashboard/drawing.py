@@ -12,6 +12,8 @@ from clinigate.validation.measures import Measure
 
 TOO_FEW = "There are too few patients to show."
 MOST_CHANGES_NAMED = 2
+LAYERS = ("pending", "band", "hollow", "solid", "threshold", "flag", "reference", "earlier", "other", "main")
+"""From back to front, which is the legend's order reversed."""
 
 
 def by_window(
@@ -45,15 +47,15 @@ def figure(
     why_not: str = TOO_FEW,
     how: str = "",
 ) -> Figure:
-    """With a line on each day that a version went live."""
+    """With a line on each day that a version went live, after the first window."""
     if all(span.value is None for span in spans):
         return Figure(name, title, how, None, why_not)
-    changes = {
-        day: number for day, number in scope.changes.items() if plot.x.low <= day.toordinal() < plot.x.high
-    }
+    first, last = scope.lineage[0].end, scope.lineage[-1].end
+    changes = {day: number for day, number in scope.changes.items() if first < day <= last}
     if changes:
         lines = "".join(f"M{plot.across(day.toordinal() + 0.5):g} 0V{plot.height}" for day in changes)
         named = ", then ".join(map(str, changes.values()))
         label = f"Version {named} goes live" if len(changes) <= MOST_CHANGES_NAMED else "A version goes live"
         plot.marks.append(Mark("threshold", lines, label))
+    plot.marks.sort(key=lambda mark: LAYERS.index(mark.pen))
     return Figure(name, title, how, plot)

@@ -60,11 +60,13 @@ def _figures(scope: Scope, column: Watched) -> list[Figure]:
     moved = timeline(scope, fitted(distances, 0, 2 * LARGE), distances, ".2f")
     moved.level(LARGE, "reference", "Large")
     moved.series(distances, "main", "Distance")
-    moved.flags(by_window([at for at in windows if column.at(at).state == "alert"]), "Alert")
+    alerted = [at for at in windows if column.at(at).state == "alert"]
+    moved.flags(by_window([at for at in alerted if not column.went_blank(at)]), "Alert")
     gaps = by_window(windows, lambda at: column.at(at).missing)
     missing = timeline(scope, fitted(gaps, 0, 0.05, usual.missing, percent=True), gaps, ".1%")
     missing.level(usual.missing, "reference", "Reference")
     missing.series(gaps, "main", "Missing")
+    missing.flags(by_window([at for at in alerted if column.went_blank(at)]), "Alert")
     figures = [
         figure(scope, "distance", "Distance from the reference", moved, distances),
         figure(scope, "missing", "Missing values", missing, gaps),
@@ -84,7 +86,13 @@ def _figures(scope: Scope, column: Watched) -> list[Figure]:
 def _bars(column: Watched, window: Window) -> Table:
     usual, now = column.reference, column.at(window).shares
     rows = [
-        Row([Cell(label), share(then), share(now[place]) if now else share(None, "none to show")])
+        Row(
+            [
+                Cell(label),
+                share(then, style=".0%"),
+                share(now[place], style=".0%") if now else share(None, "none to show"),
+            ]
+        )
         for place, (label, then) in enumerate(zip(usual.labels, usual.shares, strict=True))
     ]
     columns = [Column("Range" if usual.kind == "number" else "Level"), Column("Reference"), Column("Now")]

@@ -32,7 +32,16 @@ class Watched:
 
     @property
     def title(self) -> str:
-        return self.name or "Score"
+        return self.reference.name
+
+    def went_blank(self, window: Window) -> bool:
+        """Whether it had an alert about missing values then."""
+        return any(
+            (found.kind, found.subject) == ("missingness", self.title)
+            and found.since.date() <= window.end
+            and (found.ended_at is None or found.ended_at.date() >= window.start)
+            for found in self.stored.result.alerts
+        )
 
     def at(self, window: Window) -> ColumnWindow:
         return self.stored.input_in(window.start, self.name) if self.name else window.score
@@ -77,26 +86,17 @@ def heatmap(scope: Scope, columns: list[Watched], windows: list[Window], most_ro
 
     labels = [scope.label(window.start) for window in shown]
     lines = [
-        Line(column, _tiles(scope, column, shown, labels))
-        for column in sorted(columns, key=urgency)[:most_rows]
+        Line(column, _tiles(column, shown, labels)) for column in sorted(columns, key=urgency)[:most_rows]
     ]
     earlier = windows[-MOST_WINDOWS - 1].end if len(windows) > MOST_WINDOWS else None
     return Heatmap(_headings(shown, scope.unit), lines, len(columns) - len(lines), earlier)
 
 
-def _tiles(scope: Scope, column: Watched, windows: list[Window], labels: list[str]) -> list[Tile]:
-    findings = scope.result.alerts if scope.result else []
-    blanks = [
-        found for found in findings if found.kind == "missingness" and found.subject == column.reference.name
-    ]
+def _tiles(column: Watched, windows: list[Window], labels: list[str]) -> list[Tile]:
     tiles = []
     for window, label in zip(windows, labels, strict=True):
         seen = column.at(window)
-        blank = any(
-            found.since.date() <= window.end
-            and (found.ended_at is None or found.ended_at.date() >= window.start)
-            for found in blanks
-        )
+        blank = seen.state == "alert" and column.went_blank(window)
         facts = [WORDS[seen.state][0].lower()]
         facts += [f"distance {seen.distance:.2f}"] if seen.distance is not None else []
         facts += [f"{seen.missing:.0%} missing"] if seen.missing else []

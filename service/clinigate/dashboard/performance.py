@@ -75,7 +75,7 @@ def subgroups(visit: Visit, model: str) -> Page:
         raise NotFound(f"{scope.version} has no result for that subgroup.")
     level = levels[chosen]
     rows = [
-        Row([_period(at), *_measures(found), state_cell(found.state)])
+        Row([_period(at), *_measures(found), _subgroup_state(found, at)])
         for at in reversed(judged)
         if (found := charts.group_in(at, level))
     ]
@@ -166,9 +166,16 @@ def _forest(scope: Scope, recent: Performance) -> Table:
     for column, levels in recent.subgroups.items():
         for level, group in levels.items():
             name = Cell(level, link=scope.link("/subgroups", subgroup=f"{column}: {level}"))
-            rows.append(Row([name, *_measures(group), state_cell(group.state)], column))
+            rows.append(Row([name, *_measures(group), _subgroup_state(group, recent)], column))
     title = f"Patients seen from {formats.days(recent.start, recent.end)}"
     return Table("subgroups", title, [Column("Subgroup", prose=True), *MEASURES, STATE], rows)
+
+
+def _subgroup_state(group: Group, everyone: Performance) -> Datum:
+    """A fault that all patients share is one alert, but it is no reason to give each subgroup a tick."""
+    if group.state == "ok" and everyone.state == "alert":
+        return exact(Cell("No alert of its own", status="idle"), "no alert of its own")
+    return state_cell(group.state)
 
 
 def _measures(group: Group) -> list[Cell]:
