@@ -121,7 +121,7 @@ def _headings(windows: list[Window], unit: str) -> list[str]:
     headings: list[str] = []
     for window in windows:
         day = window.start
-        begins = day.day <= 7 and (unit == "week" or day.month % 3 == 1 or not headings)
+        begins = day.day <= 7 and (unit == "week" or day.month % 3 == 1)
         headings.append(
             f"{day:%b %Y}" if begins and (day.month == 1 or not any(headings)) else f"{day:%b}" * begins
         )

@@ -93,11 +93,12 @@ def subgroups(visit: Visit, model: str) -> Page:
 def shadow(visit: Visit, model: str) -> Page:
     scope = Scope.of(visit, model, "shadow")
     agreed, judged = [], []
+    no_rate = "" if scope.result and scope.result.threshold is None else "hidden"
     for window in reversed(scope.windows):
         if both := window.against_live:
-            rates = (share(rate, "") for rate in (both.alert_rate, both.live_alert_rate, both.same_flag))
+            rates = (share(rate, no_rate) for rate in (both.alert_rate, both.live_alert_rate, both.same_flag))
             scores = (
-                exact(Cell("" if mean is None else formats.number(mean, ".3g")), mean)
+                exact(Cell("" if mean is None else formats.number(mean, ".3f")), mean)
                 for mean in (both.mean_score, both.live_mean_score)
             )
             agreed.append(Row([_window(scope, window), counted(both.n), *scores, *rates]))
