@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from clinigate import sdk
 from clinigate.contracts.errors import BadInput, Refused
-from tests.handmade import go_live, record, register
+from tests.handmade import INPUTS, USUAL, go_live, record, register
 
 
 def stages(home=None):
@@ -142,3 +142,24 @@ def test_list_and_show_in_a_terminal(cli):
         "0.3",
     ]
     assert "0 to 120 years" in cli("models", "show", "readmission").stdout
+
+
+@pytest.mark.parametrize("stage", ["live", "shadow"])
+def test_a_version_cannot_change_what_a_bare_number_means(stage):
+    go_live()
+    inputs = [{"name": name, **INPUTS[name]} for name in USUAL]
+    inputs[1] |= {"unit": "mg/L", "other_units": {}}
+    with pytest.raises(Refused, match="creatinine is in mg/L, and was in mg/dL"):
+        sdk.promote(register(inputs=inputs), stage, override="Even so")
+
+
+def test_a_change_of_version_names_the_requests_that_it_will_refuse():
+    go_live(names=(*USUAL, "frailty"))
+    assert sdk.promote(register(), "live", override="Simpler").warnings == []
+    assert sdk.rollback("readmission").warnings == ["Requests without frailty are now refused."]
+
+
+def test_promoting_twice_does_not_use_up_a_rollback():
+    go_live()
+    sdk.promote(go_live(intercept=-3), "live")
+    assert sdk.rollback("readmission").version == 1

@@ -1,13 +1,15 @@
 """The go-live gate: every change of stage passes through here, and into the audit trail."""
 
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from typing import Any, Literal, NamedTuple
 
 from sqlalchemy import Connection, func, select
 
-from clinigate.contracts.errors import BadInput, Refused
+from clinigate.contracts.errors import BadInput, Damaged, Refused
 from clinigate.contracts.manifest import Manifest
+from clinigate.registry.callers import changed_meanings, new_demands
 from clinigate.registry.validations import Validation, read_validations
 from clinigate.registry.versions import Registry, Stage, Version, read_versions
 from clinigate.store import audit
@@ -40,6 +42,8 @@ class Promotion:
     override: str | None
     replaces: int | None
     """The promotion that a rollback would restore."""
+    warnings: list[str] = field(default_factory=list, compare=False)
+    """Requests that the version before took, and this one refuses. Given only when the decision is made."""
 
 
 class Pin(NamedTuple):
@@ -94,17 +98,21 @@ def promote(
                 f"{version} is live, and as a shadow it would stop giving risks. "
                 f"If that is meant, run `clinigate models retire {version}` first."
             )
+        _check_same_meanings(connection, registry, version, manifest)
         overridden = _gate(version, objection(latest), override) if stage == "live" else None
+        pin = _pin(latest, manifest)
+        if live and (live.version, live.validation_id) == (version.version, pin.validation_id):
+            return live  # a second copy would make the next rollback do nothing
         promotion = _enact(
             connection,
             version,
             stage=stage,
-            **_pin(latest, manifest)._asdict(),
+            **pin._asdict(),
             override=override if overridden else None,
             replaces=live.id if live and stage == "live" else None,
         )
         _audit(connection, registry, "promote", promotion, live, overridden=overridden, reason=reason)
-    return promotion
+    return _with_warnings(registry, promotion, manifest, live if stage == "live" else None)
 
 
 def rollback(
@@ -118,14 +126,16 @@ def rollback(
         if live is None or live.replaces is None:
             state = "no earlier live version" if live else "no live version"
             remedy = (
-                f"To stop serving it, run `clinigate models retire {model}@{live.version}`." if live else ""
+                f"To stop serving it, run `clinigate models retire {model}@{live.version}`."
+                if live
+                else f"Choose one with `clinigate models promote {model}@VERSION --stage live`."
             )
-            raise Refused(f"{model} has {state}, so there is nothing to roll back to. {remedy}".strip())
+            raise Refused(f"{model} has {state}, so there is nothing to roll back to. {remedy}")
         earlier = _read(connection, promotions.c.id == live.replaces)[0]
         version = next(
             found for found in read_versions(connection, model) if found.version == earlier.version
         )
-        registry.load(version)
+        manifest = registry.load(version).manifest
         # The earlier decision stands, unless the version has since been tested again and done worse.
         latest = _latest(connection, version)
         retested = latest is not None and latest.id != earlier.validation_id
@@ -141,7 +151,7 @@ def rollback(
             replaces=earlier.replaces,
         )
         _audit(connection, registry, "rollback", promotion, live, overridden=overridden, reason=reason)
-    return promotion
+    return _with_warnings(registry, promotion, manifest, live)
 
 
 def retire(registry: Registry, version: Version, reason: str | None, seen: str | None = None) -> None:
@@ -187,6 +197,30 @@ def _check_unchanged(connection: Connection, model: str, seen: str | None) -> No
             f"{model} has been validated or has changed stage since this form was opened, so it was not "
             "acted on. Check the versions as they stand now."
         )
+
+
+def _check_same_meanings(
+    connection: Connection, registry: Registry, version: Version, manifest: Manifest
+) -> None:
+    for other in read_versions(connection, version.model):
+        with suppress(Damaged):
+            if other.stage != "registered" and (
+                changes := list(changed_meanings(registry.manifest(other), manifest))
+            ):
+                raise Refused(
+                    f"Callers of {other} would get wrong risks from {version}: {'; '.join(changes)}. "
+                    "Keep each input's unit in the recipe, or give the input or the model another name."
+                )
+
+
+def _with_warnings(
+    registry: Registry, promotion: Promotion, manifest: Manifest, before: Promotion | None
+) -> Promotion:
+    with suppress(Damaged):
+        if before:
+            served = registry.manifest(registry.find(f"{before.model}@{before.version}"))
+            return replace(promotion, warnings=list(new_demands(served, manifest)))
+    return promotion
 
 
 def _gate(version: Version, objection: str | None, override: str | None) -> str | None:

@@ -46,7 +46,9 @@ def list_(as_json: AsJson = False) -> None:
         ]
         print_table(["Version", "Stage", "Verdict", "Threshold", "Origin", "Registered"], rows)
     else:
-        say("No models yet. Add one with `clinigate train` or `clinigate models import`.")
+        from clinigate.sdk.site import site_settings
+
+        say(f"No models in {site_settings().home}. Add one with `clinigate train` or `models import`.")
 
 
 @app.command()
@@ -58,7 +60,11 @@ def show(model: Newest, as_json: AsJson = False) -> None:
         return
     print_table(["", ""], [(label, fact) for label, fact in _facts(details) if fact])
     inputs = [
-        (spec.name, spec.expected, "required" if spec.required else "optional")
+        (
+            spec.name,
+            spec.expected + "".join(f", or in {unit}" for unit in spec.other_units),
+            "required" if spec.required else "optional",
+        )
         for spec in details.manifest.inputs
     ]
     print_table(["", "", ""], inputs, "Inputs")
@@ -133,6 +139,8 @@ def _report(decision: "Promotion", as_json: bool) -> None:
         say(f"It flags nobody, because {source} has no threshold.")
     else:
         say(f"It flags a score of {decision.threshold:g} or more, the threshold of {source}.")
+    for warning in decision.warnings:
+        say(f"Warning: {warning}", "yellow")
 
 
 @app.command()
@@ -149,7 +157,7 @@ def retire(model: Exact, reason: Reason = None, as_json: AsJson = False) -> None
 def export(
     model: Newest,
     out: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="By default, NAME-VERSION.clinigate.")
+        str | None, typer.Option(metavar="FILE", help="By default, NAME-VERSION.clinigate.")
     ] = None,
     as_json: AsJson = False,
 ) -> None:

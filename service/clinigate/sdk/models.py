@@ -96,7 +96,7 @@ def export_model(model: str, out: Path | str | None = None, *, home: Home = None
     registry = open_registry(home)
     version = registry.find(model)
     file = Path(out or ".")
-    if file.is_dir():
+    if file.is_dir() or str(out).endswith(("/", "\\")):
         file /= f"{version.model}-{version.version}.clinigate"
     if file.exists():
         raise BadInput(f"{file} exists. Remove it, or name another file with --out.")
