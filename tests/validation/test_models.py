@@ -52,7 +52,7 @@ def test_a_pass_is_stored_and_opens_the_gate(similar, tmp_path):
     assert (stored.threshold, stored.eligibility) == (0.15, [{"column": "age", "min": 40}])
     assert Validation.model_validate(registry.validation_result(stored)) == result
     with registry.store.connect() as connection:
-        mean = connection.exec_driver_sql("SELECT reference ->> '$.inputs.age.mean' FROM validations").all()[
+        mean = connection.exec_driver_sql("SELECT reference ->> '$.inputs.age.distribution.mean' FROM validations").all()[
             -1
         ][0]
     assert mean == pytest.approx(similar.age[eligible].mean())
@@ -195,6 +195,7 @@ def test_naming_another_id_column_does_not_hide_fitted_patients(development, sim
 @pytest.mark.parametrize(("old", "new"), [("^", "MRN"), ("-", ""), (r"\D", ""), ("P0+", "P")])
 def test_fitted_patients_with_ids_written_another_way_do_not_open_the_gate(development, old, new):
     table = pd.read_csv(development)
+    table["age"] += 0.5  # other visits of theirs, so that only the ids can tell
     validate(table.assign(patient_id=table.patient_id.str.replace(old, new, regex=True)))
     with pytest.raises(sdk.Refused, match="written another way"):
         sdk.promote("readmission@1", "live")
@@ -220,3 +221,31 @@ def test_a_test_of_one_sex_that_says_so_needs_no_override(similar):
         columns={"sex": {"codes": {"f": "female"}}}, eligibility=[{"column": "sex", "keep": ["female"]}]
     )
     assert validate(similar, plan=plan).caveats == []
+
+
+def test_the_development_rows_cannot_pass_under_new_ids(similar):
+    fitted = simulate(20_000, seed=7)
+    sdk.train("readmission", fitted, name="renumbered")
+    disguised = fitted.assign(patient_id=pd.factorize(fitted.patient_id)[0] * 7919 + 10**9)
+    for table in (disguised, pd.concat([similar, disguised[:2000]])):
+        result = validate(table, model="renumbered")
+        assert (result.verdict, unmet(result)) == ("inconclusive", ["independence"])
+    assert validate(similar, model="renumbered").verdict == "pass"
+
+
+def test_patients_who_share_inputs_by_chance_are_not_taken_for_copies():
+    def coarse(seed):
+        table = simulate(20_000, seed=seed)
+        return table.assign(age=table.age // 10 * 10, haemoglobin=table.haemoglobin.round(), creatinine=1.0)
+
+    sdk.train("readmission", coarse(8), name="coarse")
+    assert "independence" not in unmet(validate(coarse(9), model="coarse"))
+
+
+def test_a_pinned_rule_knows_the_sites_codes(similar):
+    columns = {"service": {"codes": {"OB": "obstetrics", "MED": "medicine"}}}
+    plan = Plan(columns=columns, eligibility=[{"column": "service", "drop": ["obstetrics"]}])
+    validate(similar.assign(service=np.resize(["OB", "MED", "MED"], len(similar))), plan=plan)
+    assert sdk.promote("readmission@1", "shadow").eligibility == [
+        {"column": "service", "drop": ["obstetrics", "OB"]}
+    ]

@@ -13,9 +13,9 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from clinigate.cohorts.arrays import Arrow, Floats, Mask, encode, string, strings, to_arrow, to_numpy, whole
-from clinigate.cohorts.marks import MISSING, TRUTHS, label_key
 from clinigate.cohorts.sources import Source
 from clinigate.contracts.errors import BadInput
+from clinigate.contracts.marks import MISSING, TRUTHS, label_key
 from clinigate.contracts.spelling import fold
 
 # With fewer values than this, a fault in most of them may still be chance.

@@ -8,10 +8,10 @@ from clinigate.cohorts.arrays import Mask
 from clinigate.cohorts.cells import mostly
 from clinigate.cohorts.columns import Columns
 from clinigate.cohorts.encoding import encode_input
-from clinigate.cohorts.marks import BLANKS, TRUTHS, label_key
 from clinigate.contracts.eligibility import Eligibility
 from clinigate.contracts.errors import BadInput
 from clinigate.contracts.inputs import Input
+from clinigate.contracts.marks import meaning
 from clinigate.contracts.spelling import fold
 
 
@@ -27,20 +27,15 @@ def apply_rule(columns: Columns, rule: Eligibility) -> Ruling:
         return _apply_to_input(columns, rule, spec)
     cells = columns.cells(rule.column)
     if not rule.numeric:
-        named = set(map(_meaning, rule.keep or rule.drop))
-        outside = cells.each(lambda label: (_meaning(label) in named) != bool(rule.keep), bool)
-        return Ruling(outside, cells.each(lambda label: _meaning(label) == "", bool))
+        return Ruling(
+            ~cells.each(rule.admits_label, bool), cells.each(lambda label: meaning(label) == "", bool)
+        )
     numbers = columns.parse_numbers(cells).allowing("%")
     if mostly(numbers.unreadable, ~np.isnan(numbers.values)):
         raise cells.error(
             f"is not a number, which the rule '{rule}' needs. Use keep or drop.", numbers.unreadable
         )
     return Ruling(~rule.admits_number(numbers.values), np.isnan(numbers.values))
-
-
-def _meaning(label: str) -> str | float:
-    key = label_key(label)
-    return "" if key in BLANKS - {"na", "-"} else TRUTHS.get(key, key)
 
 
 def _apply_to_input(columns: Columns, rule: Eligibility, spec: Input) -> Ruling:
@@ -57,7 +52,7 @@ def _apply_to_input(columns: Columns, rule: Eligibility, spec: Input) -> Ruling:
         if unknown := [label for label in rule.keep or rule.drop if fold(label) not in known]:
             raise BadInput(f"The rule '{rule}' names '{unknown[0]}', but {spec.name} is {spec.expected}.")
         levels = np.nan_to_num(encoded.values, nan=-1).astype(np.intp)
-        admitted = np.array([rule.admits_label(label) for label in (*spec.labels, "")])[levels]
+        admitted = np.array([rule.admits_level(label) for label in (*spec.labels, "")])[levels]
     # A bad value, such as an age of -999, shows nothing about eligibility: it counts as unscored.
     unknowable = encoded.unreadable | (encoded.impossible & (encoded.values < 0))
     return Ruling(~admitted & ~unknowable & ~(encoded.missing & spec.required), encoded.missing)

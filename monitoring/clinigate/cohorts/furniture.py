@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from clinigate.cohorts.arrays import Arrow, lengths, matches, string, to_arrow, to_numpy, without
-from clinigate.cohorts.marks import BLANKS, is_numeral
+from clinigate.contracts.marks import BLANKS, is_numeral
 from clinigate.contracts.spelling import fold
 
 BLANK, TOTALS, FOOTER, HEADER = "a blank row", "a totals row", "a note or footer", "a repeated header"

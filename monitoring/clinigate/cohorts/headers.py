@@ -6,8 +6,8 @@ import unicodedata
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from clinigate.cohorts.marks import MISSING, is_numeral
 from clinigate.contracts.errors import BadInput
+from clinigate.contracts.marks import MISSING, is_numeral
 from clinigate.contracts.spelling import fold, fold_unit
 
 ROWS_SEARCHED = 100

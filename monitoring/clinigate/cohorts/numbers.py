@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from clinigate.cohorts import arrays
 from clinigate.cohorts.arrays import Arrow, Floats, Mask, matches, strings, to_numpy, without
 from clinigate.cohorts.cells import Cells
-from clinigate.cohorts.marks import MISSING
+from clinigate.contracts.marks import MISSING
 from clinigate.contracts.rounding import from_percent as from_percent
 from clinigate.contracts.rounding import widen
 

@@ -10,8 +10,8 @@ from clinigate.cohorts.cells import FEWEST_TO_JUDGE, Cells, mostly
 from clinigate.cohorts.columns import Columns
 from clinigate.cohorts.encoding import common_labels
 from clinigate.cohorts.headers import listed
-from clinigate.cohorts.marks import MISSING, TRUTHS, is_numeral, label_key
 from clinigate.cohorts.numbers import from_percent
+from clinigate.contracts.marks import MISSING, TRUTHS, is_numeral, label_key
 from clinigate.contracts.plan import Scale
 
 MOST_OUTCOME_LABELS = 20

@@ -15,7 +15,6 @@ from clinigate.cohorts.encoding import check_input, encode_input
 from clinigate.cohorts.filters import apply_rule
 from clinigate.cohorts.formats import Data
 from clinigate.cohorts.headers import name_key
-from clinigate.cohorts.marks import UNKNOWNS, label_key
 from clinigate.cohorts.numbers import is_missing
 from clinigate.cohorts.outcomes import read_outcomes, read_scores
 from clinigate.cohorts.times import Times, read_times
@@ -24,6 +23,7 @@ from clinigate.contracts.eligibility import Eligibility
 from clinigate.contracts.errors import BadInput
 from clinigate.contracts.inputs import Input
 from clinigate.contracts.manifest import Manifest, Specification
+from clinigate.contracts.marks import UNKNOWNS, label_key
 from clinigate.contracts.plan import Plan
 
 SIMULATED = "simulated"

@@ -12,10 +12,10 @@ from clinigate.cohorts.columns import Columns, Layout
 from clinigate.cohorts.formats import Data, open_source
 from clinigate.cohorts.guesses import holds_dates, identifies
 from clinigate.cohorts.headers import positions_of
-from clinigate.cohorts.marks import TRUTHS, label_key
 from clinigate.cohorts.outcomes import read_scores
 from clinigate.cohorts.reading import SIMULATED, planned_columns
 from clinigate.contracts.errors import BadInput
+from clinigate.contracts.marks import TRUTHS, label_key
 from clinigate.contracts.plan import Plan
 
 RARE = "(rare levels)"

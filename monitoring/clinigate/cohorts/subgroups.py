@@ -13,9 +13,9 @@ from clinigate.cohorts.cells import Cells
 from clinigate.cohorts.cohort import MISSING_LEVEL, Subgroup
 from clinigate.cohorts.columns import Columns
 from clinigate.cohorts.headers import name_key, words
-from clinigate.cohorts.marks import BLANKS, label_key
 from clinigate.contracts.errors import BadInput
 from clinigate.contracts.inputs import Input
+from clinigate.contracts.marks import BLANKS, label_key
 
 MOST_LEVELS = 200
 MOST_UNBANDED = 12

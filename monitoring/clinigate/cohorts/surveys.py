@@ -15,12 +15,12 @@ from clinigate.cohorts.drafts import MOST_CODES, ROWS_SAMPLED, draft_plan
 from clinigate.cohorts.encoding import common_labels
 from clinigate.cohorts.formats import WORKBOOKS, open_source
 from clinigate.cohorts.headers import positions_of
-from clinigate.cohorts.marks import MISSING, TRUTHS, is_numeral, label_key
 from clinigate.cohorts.reading import planned_columns
 from clinigate.cohorts.times import read_times
 from clinigate.cohorts.workbooks import LARGEST_WORKBOOK, Workbook
 from clinigate.contracts.errors import BadInput
 from clinigate.contracts.manifest import Manifest
+from clinigate.contracts.marks import MISSING, TRUTHS, is_numeral, label_key
 from clinigate.contracts.plan import Plan
 from clinigate.contracts.survey import Code, Column, Question, Survey
 

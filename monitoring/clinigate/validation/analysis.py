@@ -10,6 +10,7 @@ import numpy as np
 from clinigate import stats
 from clinigate.cohorts import Cohort, Data, Kind
 from clinigate.contracts.errors import BadInput
+from clinigate.contracts.fingerprints import repeats_fitted_rows
 from clinigate.contracts.manifest import SIMULATED_WARNING
 from clinigate.contracts.plan import Limits
 from clinigate.validation import advice, hiding, verdict
@@ -176,11 +177,18 @@ def _criteria(
     criteria = [*verdict.performance_criteria(whole, limits, counted), complete]
     if study.candidate and study.candidate.fitted_here:
         ids = study.analysed.patient
-        criteria.append(verdict.independence(int(ids.blank.sum()) if ids else None))
+        criteria.append(verdict.independence(int(ids.blank.sum()) if ids else None, _copied(study)))
     if levels := sum(map(len, subgroups.values())):
         assessed = levels - len(_named(subgroups, "not assessable"))
         criteria.append(verdict.no_veto(_named(subgroups, "veto"), assessed, levels))
     return verdict.allowing_for(study.gap, criteria)
+
+
+def _copied(study: Study) -> bool:
+    rows, fingerprints = study.analysed, study.candidate.fitted_events if study.candidate else b""
+    assert rows.outcome is not None
+    assert rows.score is not None
+    return bool(fingerprints) and repeats_fitted_rows(fingerprints, rows.inputs, rows.outcome, rows.score)
 
 
 def _named(subgroups: Tables, status: Status) -> list[str]:

@@ -120,10 +120,26 @@ def chosen_by_outcome(cohort: Cohort) -> list[str]:
     ]
 
 
-def patient_rules(plan: Plan) -> list[Eligibility]:
+def patient_rules(plan: Plan, inputs: Sequence[str]) -> list[Eligibility]:
     """The eligibility rules that describe patients. Those on ids or dates mean nothing to a later request."""
     bookkeeping = [name for name in (plan.patient, plan.encounter, plan.time) if name]
-    return [rule for rule in plan.eligibility if find_column(rule.column, bookkeeping) is None]
+    rules = [rule for rule in plan.eligibility if find_column(rule.column, bookkeeping) is None]
+    return [rule if find_column(rule.column, inputs) else _with_site_codes(rule, plan) for rule in rules]
+
+
+def _with_site_codes(rule: Eligibility, plan: Plan) -> Eligibility:
+    """A request's attributes are not mapped by the plan, so the rule must know the site's codes too."""
+    mapped = find_column(rule.column, list(plan.columns))
+    if rule.numeric or mapped is None:
+        return rule
+    codes = [
+        code
+        for code, label in plan.columns[mapped].codes.items()
+        if rule.admits_label(label) == bool(rule.keep)
+    ]
+    return Eligibility(
+        column=rule.column, **{"keep" if rule.keep else "drop": (*(rule.keep or rule.drop), *codes)}
+    )
 
 
 def without_ids(cohort: Cohort) -> Cohort:

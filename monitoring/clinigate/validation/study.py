@@ -35,6 +35,7 @@ class Candidate:
     sha256: str
     model: "Model"
     fitted: Set[str]
+    fitted_events: bytes
     fitted_here: bool
     times_tested: int
 

@@ -137,14 +137,16 @@ def allowing_for(gap: Gap | None, criteria: list[Criterion]) -> list[Criterion]:
     return changed
 
 
-def independence(unidentified: int | None) -> Criterion:
+def independence(unidentified: int | None, copied: bool) -> Criterion:
     """For a version fitted at this site. `unidentified` counts blank ids, and is None with no such column."""
-    if unidentified == 0:
+    if copied:
+        reason = "Many rows repeat, under other ids, rows that the model was fitted on. Use other patients."
+    elif unidentified == 0:
         reason = "No patient whom the model was fitted on is counted."
     else:
         lack = "there is no patient column" if unidentified is None else f"{unidentified:,} rows have no id"
         reason = f"The model was fitted at this site and {lack}, so it may have seen these patients."
-    return _met_if(unidentified == 0, "independence", "New patients", reason)
+    return _met_if(unidentified == 0 and not copied, "independence", "New patients", reason)
 
 
 def no_veto(vetoes: list[str], assessed: int, levels: int) -> Criterion:

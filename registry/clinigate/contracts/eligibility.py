@@ -7,6 +7,7 @@ from pydantic import BeforeValidator, model_validator
 
 from clinigate.contracts.documents import Document
 from clinigate.contracts.inputs import Values
+from clinigate.contracts.marks import meaning
 from clinigate.contracts.spelling import fold
 
 Label = Annotated[str, BeforeValidator(lambda label: str(label).lower() if isinstance(label, int) else label)]
@@ -33,8 +34,8 @@ class Eligibility(Document):
         return self.min is not None or self.max is not None
 
     @cached_property
-    def _labels(self) -> frozenset[str]:
-        return frozenset(map(fold, self.keep or self.drop))
+    def _meanings(self) -> frozenset[str | float]:
+        return frozenset(map(meaning, self.keep or self.drop))
 
     def admits_number(self, values: Values) -> Any:
         """False where the value is missing."""
@@ -42,8 +43,13 @@ class Eligibility(Document):
         high = float("inf") if self.max is None else self.max
         return (values >= low) & (values <= high)
 
+    def admits_level(self, level: str) -> bool:
+        """For a model's input, whose levels the rule names as the manifest does."""
+        return (fold(level) in map(fold, self.keep or self.drop)) == bool(self.keep)
+
     def admits_label(self, label: str) -> bool:
-        return (fold(label) in self._labels) == bool(self.keep)
+        """For any other column, where yes, Y, true and 1 are the same."""
+        return (meaning(label) in self._meanings) == bool(self.keep)
 
     @cached_property
     def outside_warning(self) -> str:

@@ -5,7 +5,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from clinigate.contracts.eligibility import Eligibility
+from clinigate.contracts.inputs import Input
 from clinigate.contracts.manifest import SIMULATED_WARNING, Manifest
+from clinigate.contracts.marks import meaning
 from clinigate.contracts.spelling import fold
 
 
@@ -22,24 +24,30 @@ class Scope:
         named = {fold(name): value for name, value in (attributes or {}).items()}
         warnings = list(self._always)
         for rule, position in self._rules:
-            value = named.get(fold(rule.column)) if position is None else self._decode(rule, row, position)
-            admitted = _admits(rule, value)
+            if position is None:
+                admitted = _admits(rule, named.get(fold(rule.column)))
+            else:
+                admitted = _admits_input(rule, self._inputs[position], row[position])
             if admitted is None:
                 warnings.append(rule.unchecked_warning)
             elif not admitted:
                 warnings.append(rule.outside_warning)
         return warnings
 
-    def _decode(self, rule: Eligibility, row: Sequence[float], position: int) -> float | str | None:
-        encoded, labels = row[position], self._inputs[position].labels
-        if math.isnan(encoded):
-            return None
-        return labels[int(encoded)] if labels and not rule.numeric else encoded
+
+def _admits_input(rule: Eligibility, spec: Input, encoded: float) -> bool | None:
+    if math.isnan(encoded):
+        return None
+    return (
+        rule.admits_level(spec.labels[int(encoded)])
+        if spec.labels and not rule.numeric
+        else _admits(rule, encoded)
+    )
 
 
 def _admits(rule: Eligibility, value: Any) -> bool | None:
     """None where the value cannot tell."""
-    if value is None or value == "":
+    if value is None or meaning(str(value)) == "":
         return None
     if not rule.numeric:
         return rule.admits_label(f"{value:.15g}" if isinstance(value, float) else str(value))

@@ -62,12 +62,20 @@ class Registry:
         self._root = store.settings.home / "models"
 
     def register(
-        self, manifest: Manifest, graph: bytes, *, origin: str = "trained", patients: Iterable[str] = ()
+        self,
+        manifest: Manifest,
+        graph: bytes,
+        *,
+        origin: str = "trained",
+        patients: Iterable[str] = (),
+        fingerprints: bytes = b"",
     ) -> Version:
-        """Add the next version of `manifest.name`. `patients` are those of the last cohort in `fitted_on`."""
-        return self.add(Bundle.of(manifest, graph), manifest.name, origin, patients)
+        """Add the next version of `manifest.name`. The last two describe the last cohort in `fitted_on`."""
+        return self.add(Bundle.of(manifest, graph), manifest.name, origin, patients, fingerprints)
 
-    def add(self, bundle: Bundle, model: str, origin: str, patients: Iterable[str] = ()) -> Version:
+    def add(
+        self, bundle: Bundle, model: str, origin: str, patients: Iterable[str] = (), fingerprints: bytes = b""
+    ) -> Version:
         check_name(model)
         manifest = bundle.manifest()
         self._check_kind(model, manifest, bundle)
@@ -93,6 +101,9 @@ class Registry:
                     "INSERT INTO fitted_patients VALUES (?, ?) ON CONFLICT DO NOTHING",
                     [(manifest.fitted_on[-1], patient) for patient in fitted],
                 )
+            if fingerprints:
+                events = {"cohort_sha256": manifest.fitted_on[-1], "fingerprints": fingerprints}
+                connection.execute(tables.fitted_events.insert().values(events))
             audit.record(
                 connection, self.store.actor, "register", str(version), origin=origin, sha256=bundle.sha256
             )
@@ -158,6 +169,13 @@ class Registry:
         with self.store.connect() as connection:
             query = select(fitted.patient_id).where(fitted.cohort_sha256.in_(manifest.fitted_on))
             return frozenset(connection.scalars(query))
+
+    def fitted_events(self, manifest: Manifest) -> bytes:
+        """Their fingerprints, for `repeats_fitted_rows`."""
+        fitted = tables.fitted_events.c
+        with self.store.connect() as connection:
+            query = select(fitted.fingerprints).where(fitted.cohort_sha256.in_(manifest.fitted_on))
+            return b"".join(connection.scalars(query))
 
     def validations(self, version: Version) -> list[Validation]:
         """Oldest first."""

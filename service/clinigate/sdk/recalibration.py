@@ -6,6 +6,7 @@ from pathlib import Path
 
 from clinigate.cohorts import Data, read_cohort
 from clinigate.contracts.errors import BadInput, Refused
+from clinigate.contracts.fingerprints import event_fingerprints
 from clinigate.contracts.manifest import Recalibration
 from clinigate.contracts.plan import Plan
 from clinigate.validation.planning import combine_plan
@@ -92,9 +93,16 @@ def recalibrate(
     )
     fitted = cohort.take(cohort.kept)
     assert fitted.patient is not None
+    assert fitted.outcome is not None
     manifest, graph = corrected_version(parent, record, version.model, fitted_sha256(cohort), fitted.inputs)
     manifest = manifest.model_copy(update={"simulated": manifest.simulated or cohort.simulated})
-    child = registry.register(manifest, graph, origin="recalibrated", patients=fitted.patient.names())
+    child = registry.register(
+        manifest,
+        graph,
+        origin="recalibrated",
+        patients=fitted.patient.names(),
+        fingerprints=event_fingerprints(fitted.inputs, fitted.outcome),
+    )
     return Recalibrated(**dict(correction), model=child.model, version=child.version, parent=str(version))
 
 

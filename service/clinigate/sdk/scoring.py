@@ -60,7 +60,11 @@ def score(
             f"clinigate scores import FILE --model {version}"
         )
     _, threshold, rules = pinned(registry, version, manifest)
-    plan = Plan.of(plan).model_copy(update={"eligibility": tuple(map(Eligibility.model_validate, rules))})
+    plan = Plan.of(plan)
+    # Every row is scored. One that the plan would leave out of a validation gets a warning.
+    rules = [*rules, *(rule.model_dump() for rule in plan.eligibility)]
+    distinct = {str(rule): rule for rule in map(Eligibility.model_validate, rules)}
+    plan = plan.model_copy(update={"eligibility": tuple(distinct.values())})
     always = [SIMULATED_WARNING] * manifest.simulated + [f"{version} is not live"] * (version.stage != "live")
 
     rows = flagged = 0

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from clinigate.cohorts import Data
+from clinigate.contracts.fingerprints import event_fingerprints
 from clinigate.contracts.manifest import HeldOut, Training
 from clinigate.contracts.plan import Plan
 from clinigate.registry.versions import check_name
@@ -51,7 +52,9 @@ def train(
     registry = open_registry(home)
     development = read_development(data, Plan.of(plan), recipe)
     manifest, graph = build(recipe, development, progress)
-    version = registry.register(manifest, graph, patients=development.everyone)
+    fingerprints = event_fingerprints(development.cohort.inputs, development.outcomes)
+    version = registry.register(manifest, graph, patients=development.everyone, fingerprints=fingerprints)
+    assert manifest.graph_sha256 is not None
     assert manifest.training is not None
     assert manifest.held_out is not None
     return TrainedModel(

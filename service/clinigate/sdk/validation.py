@@ -225,6 +225,7 @@ def _candidate(name: str, home: "Home") -> Candidate:
         sha256=version.sha256,
         model=model,
         fitted=fitted,
+        fitted_events=registry.fitted_events(model.manifest),
         fitted_here=bool(fitted) or version.origin not in ("imported", "vendor"),
         times_tested=len(registry.validations(version)),
     )
@@ -250,7 +251,9 @@ def _record(study: Study, result: Validation, home: "Home", also: Callable[..., 
         verdict=result.verdict,
         caveats=result.caveats,
         threshold=result.threshold,
-        eligibility=patient_rules(study.plan),
+        eligibility=patient_rules(
+            study.plan, [spec.name for spec in study.manifest.inputs] if study.manifest else []
+        ),
         result=result.model_dump(mode="json"),
         reference=reference_of(study).model_dump(mode="json"),
         plan_sha256=result.plan_sha256,

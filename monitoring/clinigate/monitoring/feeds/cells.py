@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from clinigate.cohorts import Columns, Times, find_column
-from clinigate.cohorts.marks import BLANKS, label_key
+from clinigate.contracts.marks import BLANKS, label_key
 from clinigate.contracts.errors import BadInput
 from clinigate.contracts.manifest import Manifest
 from clinigate.validation.planning import distinct

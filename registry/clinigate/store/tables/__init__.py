@@ -19,6 +19,7 @@ from clinigate.store.tables.log import predictions as predictions
 from clinigate.store.tables.log import refusals as refusals
 from clinigate.store.tables.log import reporting_lags as reporting_lags
 from clinigate.store.tables.log import touched_hours as touched_hours
+from clinigate.store.tables.models import fitted_events as fitted_events
 from clinigate.store.tables.models import fitted_patients as fitted_patients
 from clinigate.store.tables.models import outcome_rules as outcome_rules
 from clinigate.store.tables.models import promotions as promotions

@@ -8,6 +8,7 @@ from sqlalchemy import (
     ForeignKeyConstraint,
     Index,
     Integer,
+    LargeBinary,
     Table,
     Text,
 )
@@ -50,6 +51,14 @@ fitted_patients = Table(
     Column("cohort_sha256", Text, primary_key=True),
     Column("patient_id", Text, primary_key=True),
     sqlite_with_rowid=False,
+)
+
+fitted_events = Table(
+    "fitted_events",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("cohort_sha256", Text, nullable=False),
+    Column("fingerprints", LargeBinary, nullable=False),
 )
 
 validations = Table(

@@ -92,6 +92,13 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("id"),
     )
     op.create_table(
+        "fitted_events",
+        sa.Column("id", sa.Integer(), nullable=False),
+        sa.Column("cohort_sha256", sa.Text(), nullable=False),
+        sa.Column("fingerprints", sa.LargeBinary(), nullable=False),
+        sa.PrimaryKeyConstraint("id"),
+    )
+    op.create_table(
         "fitted_patients",
         sa.Column("cohort_sha256", sa.Text(), nullable=False),
         sa.Column("patient_id", sa.Text(), nullable=False),

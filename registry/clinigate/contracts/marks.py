@@ -20,6 +20,12 @@ def label_key(label: str) -> str:
     return number[1] if number else key
 
 
+def meaning(label: str) -> str | float:
+    """The same for every way to write yes, or no, or nothing. NA may be a real code."""
+    key = label_key(label)
+    return "" if key in BLANKS - {"na", "-"} else TRUTHS.get(key, key)
+
+
 def is_numeral(cell: str) -> bool:
     """Whether a cell looks like a number, date or time, and so not like a heading."""
     return bool(re.fullmatch(r"[-+]?[.,]?\d[-+\d.,:/%\seET]*", cell.strip()))

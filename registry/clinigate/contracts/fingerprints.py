@@ -1,0 +1,31 @@
+"""Recognising the rows that a model was fitted on, when an extract has given its patients new ids."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+FEWEST_EXPECTED = 20
+
+
+def event_fingerprints(inputs: Floats, outcomes: Floats) -> bytes:
+    """A hash of each event's inputs, where no other row has the same. They stay in the site's store."""
+    hashes, first, counts = np.unique(_hashes(inputs), return_index=True, return_counts=True)
+    return np.asarray(hashes[(counts == 1) & (outcomes[first] == 1)], "<u8").tobytes()
+
+
+def repeats_fitted_rows(fingerprints: bytes, inputs: Floats, outcomes: Floats, risks: Floats) -> bool:
+    """Other patients share an event's inputs by chance, and most have no event. Copies always have it."""
+    matching = np.isin(_hashes(inputs), np.frombuffer(fingerprints, "<u8"))
+    expected, found = (1 - risks[matching]).sum(), (1 - outcomes[matching]).sum()
+    return bool(expected >= FEWEST_EXPECTED and found < expected / 2)
+
+
+def _hashes(inputs: Floats) -> NDArray[np.uint64]:
+    """Stored, so this must never change."""
+    hashes = np.zeros(len(inputs), np.uint64)
+    for column in inputs.T:
+        # Adding zero makes -0 into 0, and every NaN becomes one value.
+        bits = np.nan_to_num(column + 0.0, nan=np.inf).astype(np.float32).view(np.uint32)
+        hashes = (hashes ^ bits) * np.uint64(0x9E3779B97F4A7C15)
+        hashes ^= hashes >> np.uint64(29)
+    return hashes
