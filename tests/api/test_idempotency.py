@@ -61,3 +61,9 @@ def test_a_batch_can_be_retried(server):
     first, again = (server.http.post("/predict/batch", json=body, headers=key("g")) for _ in range(2))
     assert again.json() == first.json()
     assert len(server.logged("1", "encounter_id = 'whole'")) == 300
+
+
+def test_a_batch_that_was_wholly_refused_does_not_use_up_its_key(server):
+    for age, field in ((-1, "error"), (71, "risk")):
+        body = {"model": "readmission", "records": [{"inputs": PATIENT | {"age": age}}]}
+        assert field in server.http.post("/predict/batch", json=body, headers=key("h")).json()["results"][0]

@@ -223,3 +223,34 @@ def test_a_100_mb_body_of_undeclared_length_is_not_kept(server):
 
     assert faults(server.http.post("/predict", content=megabytes()), 413) == {}
     assert max(peak) - peak[0] < 20 << 20
+
+
+def test_a_key_sent_twice_is_refused_by_name(server):
+    body = json.dumps({"model": "readmission", "inputs": PATIENT}).replace(
+        '"age": 71', '"age": 71, "age": 20'
+    )
+    response = server.http.post("/predict", content=body)
+    assert (response.status_code, '"age"' in response.json()["detail"]) == (400, True)
+
+
+@pytest.mark.parametrize("time", ["20250131123000-0500", "2025-01-31+02:00", "9999-12-31T23:59:59Z"])
+def test_a_time_that_could_be_misread_is_refused(server, time):
+    assert list(faults(server.predict(PATIENT, as_of=time))) == ["as_of"]
+
+
+@pytest.mark.parametrize(
+    ("value", "warned"), [(True, 1), (1, 1), ("Y", 1), ("YES", 1), ("no", 0), (False, 0)]
+)
+def test_an_attribute_is_matched_to_a_rule_as_a_files_column_is(server, value, warned):
+    name = f"hospice-{str(value).lower()}"
+    go_live(server.home, name=name, eligibility=[Eligibility(column="hospice", drop=["yes"])])
+    assert len(server.predict(PATIENT, name, attributes={"hospice": value}).json()["warnings"]) == warned
+
+
+def test_a_body_of_empty_objects_is_refused_unparsed(server):
+    body = b'{"model": "readmission", "records": [' + b"{}," * 5_000_000 + b"{}]}"
+    assert "objects" in server.http.post("/predict/batch", content=body).json()["detail"]
+
+
+def test_a_load_balancer_may_probe_with_head(server):
+    assert server.http.head("/health/ready").status_code == 200

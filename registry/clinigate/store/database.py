@@ -5,6 +5,7 @@ import getpass
 import os
 import sqlite3
 import time
+import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
@@ -33,6 +34,7 @@ class Store:
             max_overflow=-1,
         )
         event.listen(self._engine, "connect", _configure)
+        weakref.finalize(self, self._engine.dispose)
         with self.connect() as connection:
             current = _revision(connection) == REVISION
         if not current:
@@ -72,9 +74,9 @@ class Store:
         return self._engine.raw_connection()
 
     def _unavailable(self, cause: object) -> StoreUnavailable:
-        return StoreUnavailable(
-            f"Cannot use {self.path}: {cause}. Check free disk space and the file's permissions."
-        )
+        locked = "locked" in str(cause)
+        remedy = "Another program is writing to it" if locked else "Check free disk space and its permissions"
+        return StoreUnavailable(f"Cannot use {self.path}: {cause}. {remedy}.")
 
     @contextmanager
     def transaction(self) -> Iterator[Connection]:

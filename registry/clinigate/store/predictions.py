@@ -75,7 +75,7 @@ def append(store: Store, entries: Sequence[Entry]) -> list[Answer | None]:
         answered = _answers(connection, retries)
         for entry_rows, body, retry in entries:
             earlier.append(answered.get(retry[:2]) if retry else None)
-            if retry and not earlier[-1]:
+            if retry and entry_rows and not earlier[-1]:
                 answered[retry[:2]] = Answer(retry.request_sha256, body)
                 kept.append((*retry, time.time(), body))
                 rows += entry_rows

@@ -1,12 +1,13 @@
 """Who is logged in to the dashboard. As with keys, only the hash of a session or a link is stored."""
 
 import secrets
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import fields
 from datetime import UTC, datetime, timedelta
 from typing import Any, Literal
 
-from sqlalchemy import Connection, Row, select
+from sqlalchemy import Connection, select
 
 from clinigate.contracts.errors import BadInput, NotFound, Refused, StoreUnavailable
 from clinigate.store import audit
@@ -87,7 +88,7 @@ def _is(secret: str) -> Any:
     return sessions.c.sha256 == key_hash(secret.encode(errors="replace"))
 
 
-def _find(connection: Connection, kind: Kind, secret: str) -> Row[Any] | None:
+def _find(connection: Connection, kind: Kind, secret: str) -> Sequence[Any] | None:
     query = select(*_KEY, sessions.c.created_at, sessions.c.expires_at).join_from(sessions, api_keys)
     works = sessions.c.expires_at > datetime.now(UTC), api_keys.c.revoked_at.is_(None)
     return connection.execute(query.where(_is(secret), sessions.c.kind == kind, *works)).first()

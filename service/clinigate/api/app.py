@@ -2,6 +2,7 @@
 
 import gc
 from collections.abc import Callable, Sequence
+from typing import cast
 
 from litestar import Litestar, Response
 from litestar.di import Provide
@@ -46,6 +47,8 @@ def create_app(settings: Settings, device: Device = "auto", more: Sequence[MoreR
     )
 
     async def app(scope: Scope, receive: Receive, send: Send) -> None:
+        if scope.get("method") == "HEAD" and scope["path"].startswith("/health"):
+            scope = cast(Scope, {**scope, "method": "GET"})  # load balancers probe so; uvicorn drops the body
         await scoring.get(scope.get("path", ""), litestar)(scope, receive, send)
 
     return app

@@ -1,9 +1,11 @@
 """The bodies of /predict, /scores and their batches, apart from the inputs, which each model checks."""
 
+import re
 from datetime import datetime
 from typing import Annotated, Any, TypeVar
 from zoneinfo import ZoneInfo
 
+from jiter import from_json
 from pydantic import (
     BaseModel,
     BeforeValidator,
@@ -13,13 +15,13 @@ from pydantic import (
     StringConstraints,
     ValidationError,
 )
-from pydantic_core import from_json
 
 from clinigate.api.problems import Problem
 from clinigate.inference.records import MOST_UNKNOWN_NAMED, BadRecord, Fault
 
 MOST_RECORDS = 10_000
 MOST_ATTRIBUTES = 32
+MOST_OBJECTS = 500_000
 
 Text = Annotated[str, StringConstraints(max_length=128, pattern=r"^[^\x00-\x1f]*$")]
 
@@ -29,6 +31,9 @@ def _iso_time(given: Any) -> Any:
     if given is None:
         return None
     try:
+        # Python would take any character for the T, and so misread HL7's 20250131123000.
+        if not re.match(r"[\d-]{8}(\d\d)?($|[T ])", given):
+            raise ValueError
         moment = datetime.fromisoformat(given)
     except (TypeError, ValueError):
         raise ValueError("must be an ISO 8601 time, such as 2025-01-31T23:30:00-05:00") from None
@@ -43,7 +48,7 @@ def seconds(moment: datetime, zone: ZoneInfo | None) -> float:
 
 
 IsoTime = Annotated[datetime | None, BeforeValidator(_iso_time)]
-Id = Text | StrictInt | None
+Id = Text | Annotated[StrictInt, Field(gt=-(2**63), lt=2**63)] | None
 Attributes = Annotated[dict[Text, Text | bool | int | float | None] | None, Field(max_length=MOST_ATTRIBUTES)]
 
 
@@ -94,11 +99,14 @@ _REMEDIES = {
 
 
 def decode(body: bytes) -> Any:
+    # An empty object is three bytes here, and a hundred times that once parsed.
+    if len(body) > MOST_OBJECTS and body.count(b"{") + body.count(b"[") > MOST_OBJECTS:
+        raise Problem(413, f"The body has over {MOST_OBJECTS:,} objects. Send fewer records at a time.")
     try:
         # NaN is not JSON, but clients send it, and they should hear which field held it.
-        return from_json(body.removeprefix(b"\xef\xbb\xbf"), allow_inf_nan=True)
+        return from_json(body.removeprefix(b"\xef\xbb\xbf"), allow_inf_nan=True, catch_duplicate_keys=True)
     except ValueError as error:
-        raise Problem(400, f"The body must be JSON in UTF-8: {error}.") from None
+        raise Problem(400, f"The body must be JSON in UTF-8, with each key once: {error}.") from None
 
 
 def check_count(records: list[Any], command: str) -> None:

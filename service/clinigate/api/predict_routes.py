@@ -1,5 +1,6 @@
 """The routes that feed the log, as bare ASGI ahead of Litestar, whose routing would halve their rate."""
 
+import asyncio
 import time
 from collections.abc import Awaitable, Callable
 from typing import Any
@@ -16,6 +17,9 @@ from clinigate.store.keys import Key
 from clinigate.store.predictions import Answer
 
 LARGEST_BODY_MB = {"/predict": 1, "/predict/batch": 16, "/scores": 1, "/scores/batch": 16, "/outcomes": 16}
+SMALL_BODY = 1 << 16
+LARGE_BODIES_AT_ONCE = 2
+SECONDS_TO_SEND = 25
 _NO_STORE = (b"cache-control", b"no-store")
 _ANSWER = ((b"content-type", b"application/json"), _NO_STORE)
 _REPLAY = (*_ANSWER, (b"idempotent-replayed", b"true"))
@@ -33,10 +37,11 @@ def predict_routes(service: Service) -> dict[str, ASGIApp]:
         "/scores/batch": vendors.many,
         "/outcomes": OutcomeDesk(service.store).respond,
     }
-    return {path: _route(path, respond, service) for path, respond in responders.items()}
+    large = asyncio.Semaphore(LARGE_BODIES_AT_ONCE)
+    return {path: _route(path, respond, service, large) for path, respond in responders.items()}
 
 
-def _route(path: str, respond: Respond, service: Service) -> ASGIApp:
+def _route(path: str, respond: Respond, service: Service, large: asyncio.Semaphore) -> ASGIApp:
     megabytes = LARGEST_BODY_MB[path]
 
     async def handle(scope: Scope, receive: Receive, send: Send) -> None:
@@ -50,9 +55,14 @@ def _route(path: str, respond: Respond, service: Service) -> ASGIApp:
                 )
             headers = dict(scope["headers"])
             caller = await service.access.caller(headers.get(b"authorization", b""), MAY_PREDICT)
-            request = await _body(receive, int(headers.get(b"content-length", 0)), megabytes)
-            key = headers.get(b"idempotency-key")
-            result = await respond(request, caller, None if key is None else key.decode("latin-1"))
+            declared, sent_key = int(headers.get(b"content-length", 0)), headers.get(b"idempotency-key")
+            key = None if sent_key is None else sent_key.decode("latin-1")
+            if megabytes == 1 or 0 < declared <= SMALL_BODY or declared > megabytes << 20:
+                result = await respond(await _body(receive, declared, megabytes), caller, key)
+            else:
+                # The others wait unread, so memory does not grow with their number.
+                async with large:
+                    result = await respond(await _body_in_time(receive, declared, megabytes), caller, key)
             body, reply = (result.body, _REPLAY) if isinstance(result, Answer) else (result, _ANSWER)
         except Exception as error:  # noqa: BLE001  (every failure is answered as a problem document)
             problem = as_problem(error)
@@ -69,6 +79,15 @@ def _route(path: str, respond: Respond, service: Service) -> ASGIApp:
         await send({"type": "http.response.body", "body": body, "more_body": False})
 
     return handle
+
+
+async def _body_in_time(receive: Receive, declared: int, megabytes: int) -> bytes:
+    try:
+        return await asyncio.wait_for(_body(receive, declared, megabytes), SECONDS_TO_SEND)
+    except TimeoutError:
+        raise Problem(
+            408, f"The body took over {SECONDS_TO_SEND} seconds. Send fewer records at a time."
+        ) from None
 
 
 async def _body(receive: Receive, declared: int, megabytes: int) -> bytes:
