@@ -75,9 +75,12 @@ class Settings(BaseSettings):
     def _web_address(cls, url: str | None) -> str | None:
         if url is None:
             return None
-        parts = urlsplit(url)
-        printable = url.isascii() and url.isprintable() and " " not in url
-        if not (printable and parts.scheme in ("http", "https") and parts.hostname and parts.port != 0):
+        try:
+            parts = urlsplit(url)
+            sound = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+        except ValueError:  # its message would quote the address
+            sound = False
+        if not (sound and url.isascii() and url.isprintable() and " " not in url):
             raise ValueError("must be an http:// or https:// address, with no spaces")
         if "@" in parts.netloc:
             raise ValueError("must not hold a user name or password; put a secret in its path or query")

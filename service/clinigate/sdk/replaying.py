@@ -65,6 +65,13 @@ def replay_year(home: Path, promotion: Promotion) -> None:
 
 def replay(registry: Registry, model: str, cohort: pd.DataFrame, now: datetime) -> None:
     """Log each row as a request made at its `as_of`, and each outcome that was reported by `now`."""
+    log_requests(registry, model, cohort)
+    reported = cohort[cohort["reported_at"] < now.timestamp()]
+    said = zip(reported["encounter_id"], reported["readmitted"], strict=True)
+    receive(registry.store, model, [Statement("", fold_id(name), "", bool(event)) for name, event in said])
+
+
+def log_requests(registry: Registry, model: str, cohort: pd.DataFrame) -> None:
     deployments = Deployments(registry, "cpu")
     deployments.refresh()
     deployment = deployments.find(model)
@@ -87,12 +94,6 @@ def replay(registry: Registry, model: str, cohort: pd.DataFrame, now: datetime) 
         for entry in result.rows
     ]
     predictions.append_new(registry.store, logged)
-    reported = [
-        Statement("", fold_id(row["encounter_id"]), "", bool(row["readmitted"]))
-        for row in rows
-        if row["reported_at"] < now.timestamp()
-    ]
-    receive(registry.store, model, reported)
 
 
 def _backdate(registry: Registry, promotion: Promotion, at: datetime) -> None:
