@@ -10,6 +10,7 @@ from pathlib import Path
 HERE = Path(__file__).parent
 CLINIGATE = Path(sys.executable).with_name("clinigate")
 QUIET = {"DO_NOT_TRACK": "1", "ORT_DISABLE_TELEMETRY": "1", "NML_DISABLE_USAGE_LOGGING": "1"}
+QUIET |= {"EVIDENTLY_DISABLE_TELEMETRY": "1"}
 
 
 def environment(home):

@@ -49,7 +49,7 @@ def assess(
     windows = Windows(Checks(history)) if history.summaries else None
     alerts = findings(windows.checks.problems, history) if windows else []
     holding = [alert for alert in alerts if alert.holds]
-    checks = _checks(windows, holding) if windows else {}
+    checks = _checks(windows) if windows else {}
     state = _state(checks)
     return Monitoring(
         title=title,
@@ -71,7 +71,8 @@ def assess(
     )
 
 
-def _checks(windows: Windows, holding: list[Finding]) -> dict[str, Check]:
+def _checks(windows: Windows) -> dict[str, Check]:
+    holding = [problem for problem in windows.checks.problems if problem.timing.ended_at is None]
     reference = windows.history.reference
     latest = next((window for window in reversed(windows.all) if window.finished), windows.all[-1])
 

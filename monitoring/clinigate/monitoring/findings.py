@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from clinigate.monitoring.checks.spells import Problem, Timing
+from clinigate.monitoring.checks.spells import Problem
 from clinigate.monitoring.history import History
 from clinigate.monitoring.result import OVERALL, SLOPE, Cause, Finding
 
@@ -38,17 +38,8 @@ JUDGED_ON_OUTCOMES = ("calibration", "discrimination")
 
 def findings(problems: list[Problem], history: History) -> list[Finding]:
     """Those that hold come first, and causes before what follows from them."""
-    score = history.reference.score.name
-    echoes = {("alert_rate", OVERALL): ("drift", score), ("calibration", SLOPE): ("discrimination", OVERALL)}
-    explained = [
-        _explained(problem, problems, history)
-        for problem in problems
-        if not any(
-            echoes.get((problem.kind, problem.subject)) == (other.kind, other.subject)
-            and _covers(other.timing, problem.timing)
-            for other in problems
-        )
-    ]
+    own = [at for at in problems if not any(_echoes(at, other, history) for other in problems)]
+    explained = [_explained(problem, problems, history) for problem in own]
 
     def order(problem: Problem) -> tuple[bool, bool, float]:
         holds = problem.timing.ended_at is None
@@ -57,10 +48,22 @@ def findings(problems: list[Problem], history: History) -> list[Finding]:
     return [_finding(problem, history) for problem in sorted(explained, key=order)]
 
 
-def _covers(cause: Timing, echo: Timing) -> bool:
-    """Whether an alert was already open, and the other would add nothing to it now."""
-    open_then = cause.raised_at <= echo.raised_at and (not cause.ended_at or echo.raised_at <= cause.ended_at)
-    return open_then and (cause.ended_at is None or echo.ended_at is not None)
+def _echoes(problem: Problem, other: Problem, history: History) -> bool:
+    """Whether it only repeats an alert that was already open, and would add nothing to it now."""
+    score, what = history.reference.score.name, (problem.kind, problem.subject)
+    if what == ("drift", score):
+        repeats = other.subject in history.reference.inputs and other.cause in BROKEN
+        # A feed that broke long ago is not why the scores have moved now.
+        repeats &= (
+            problem.timing.since < history.rules.span(history.rules.window_of(other.timing.raised_at))[1]
+        )
+    else:
+        repeated = {
+            ("alert_rate", OVERALL): ("drift", score),
+            ("calibration", SLOPE): ("discrimination", OVERALL),
+        }
+        repeats = repeated.get(what) == (other.kind, other.subject)
+    return repeats and other.timing.covers(problem.timing)
 
 
 def _explained(problem: Problem, problems: list[Problem], history: History) -> Problem:
@@ -68,6 +71,8 @@ def _explained(problem: Problem, problems: list[Problem], history: History) -> P
     rules, score, inputs = history.rules, history.reference.score.name, history.reference.inputs
     of_score = (problem.kind, problem.subject) in (("drift", score), ("alert_rate", OVERALL))
     if not of_score and problem.kind not in JUDGED_ON_OUTCOMES:
+        if any(other.subject == score and _echoes(other, problem, history) for other in problems):
+            return replace(problem, explanation=f"{problem.explanation} The scores have shifted with it.")
         return problem
     beside = [other for other in problems if other is not problem and other.timing.overlaps(problem.timing)]
     # An input that broke after the model was seen to slip is not why it slipped.

@@ -47,7 +47,7 @@ class Histograms:
         elif drift:
             # Few enough bars that a usual window has none to hide.
             usual = np.median(drift.rows[drift.rows > 0]) if drift.rows.any() else np.inf
-            bars = int(np.clip(usual // ROWS_A_BAR, 2, MOST_BARS))
+            bars = int(np.clip(usual / ROWS_A_BAR, 2, MOST_BARS))
             cuts = np.searchsorted(distribution.cumulative, np.arange(1, bars) / bars - 1e-9)
             cuts = np.unique(cuts.clip(max=len(distribution.edges) - 1))
             labels = _ranges([distribution.edges[cut] for cut in cuts])

@@ -53,9 +53,11 @@ class History:
         starts = rules.windows(rules.midnight(min(given)), last) if given else ()
         self.summaries = [given.get(start) or Summary(start=start) for start in starts]
         self.spans = [rules.span(summary.start) for summary in self.summaries]
-        # Where the rows stop for good, a window that is half there is as finished as it will ever be.
-        share = 0.5 if until else 1
-        self.finished = np.array([a + (b - a) * share <= self.until for a, b in self.spans], bool)
+        self.finished = np.array([ends <= self.until for _, ends in self.spans], bool)
+        if until and self.spans:
+            # Where the rows stop for good, a window that is half there is as finished as it will ever be.
+            (begins, ends), sizes = self.spans[-1], [sum(at.predictions) for at in self.summaries[-2:]]
+            self.finished[-1] = begins + (ends - begins) / 2 <= self.until or 0 < sizes[0] <= 2 * sizes[-1]
         self.lengths = [hours_in(summary.start, rules) for summary in self.summaries]
         self.offsets = np.cumsum([0, *self.lengths])
         self.hours = math.ceil(self.hours_to(self.until))
@@ -97,15 +99,8 @@ class History:
 
     @cached_property
     def refused(self) -> Floats:
-        return self.refusals()
-
-    def refusals(self, fault: tuple[str, str] | None = None) -> Floats:
-        """By hour: all of them, or those with this field and reason."""
-        chosen = (
-            [at.hours for at in summary.refused if fault in (None, (at.field, at.why))]
-            for summary in self.summaries
-        )
-        return self.hourly(list(map(sum, zip(*hours, strict=True))) for hours in chosen)
+        by_hour = (zip(*summary.refused.values(), strict=True) for summary in self.summaries)
+        return self.hourly(list(map(sum, hours)) for hours in by_hour)
 
     @cached_property
     def clustering(self) -> Floats:
@@ -143,4 +138,5 @@ class History:
 
     def local(self, moment: datetime) -> str:
         """As the site's clock showed it."""
-        return f"{moment.astimezone(ZoneInfo(self.rules.time_zone)):%Y-%m-%d %H:%M}".removesuffix(" 00:00")
+        clock = moment.astimezone(ZoneInfo(self.rules.time_zone))
+        return f"{clock.day} {clock:%b %Y %H:%M}".removesuffix(" 00:00")

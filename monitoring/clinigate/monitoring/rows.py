@@ -3,13 +3,12 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from datetime import datetime
-from typing import Any, Literal, NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 Floats = NDArray[np.float64]
-Why = Literal["missing", "unknown level", "impossible", "other"]
 
 
 class Values(NamedTuple):
@@ -26,7 +25,6 @@ class Refusal(NamedTuple):
     time: datetime
     field: str
     """The input at fault, or "" for any other fault. Never a caller's own text."""
-    why: Why = "other"
     requests: int = 1
 
 

@@ -12,9 +12,9 @@ from numpy.typing import NDArray
 from clinigate import stats
 from clinigate.monitoring.levels import matched, subgroups_of
 from clinigate.monitoring.reference import Reference, Watched
-from clinigate.monitoring.rows import Floats, Refusal, Rows, Values, Why
+from clinigate.monitoring.rows import Floats, Refusal, Rows, Values
 from clinigate.monitoring.rules import Rules
-from clinigate.monitoring.summary import Counted, Hourly, Labelled, Paired, Refused, Summary
+from clinigate.monitoring.summary import Counted, Hourly, Labelled, Paired, Summary
 from clinigate.monitoring.tallies import by_level, tally, weighted_variance
 from clinigate.stats.cusum import cusum_weights
 
@@ -140,11 +140,11 @@ def _between(rising: Floats, edges: Floats) -> list[int]:
     return list(np.diff(ends.ravel(), prepend=0, append=len(rising)).tolist())
 
 
-def _refused(refusals: Sequence[Refusal], first: np.datetime64, length: int) -> list[Refused]:
-    counts: dict[tuple[str, Why], Hourly] = defaultdict(lambda: [0] * length)
+def _refused(refusals: Sequence[Refusal], first: np.datetime64, length: int) -> dict[str, Hourly]:
+    counts: dict[str, Hourly] = defaultdict(lambda: [0] * length)
     for refusal in refusals:
-        counts[refusal.field, refusal.why][(moment(refusal.time) - first) // HOUR] += refusal.requests
-    return [Refused(field=field, why=why, hours=hours) for (field, why), hours in sorted(counts.items())]
+        counts[refusal.field][(moment(refusal.time) - first) // HOUR] += refusal.requests
+    return counts
 
 
 def _labelled(rows: Rows, high: NDArray[np.bool_], reference: Reference, not_risks: str | None) -> Labelled:

@@ -3,7 +3,6 @@
 from datetime import date
 from typing import Any, NamedTuple
 
-from clinigate.monitoring.rows import Why
 from clinigate.validation.measures import Part
 
 Hourly = list[int]
@@ -41,12 +40,6 @@ class Counted(Part):
     missing: Hourly = []
     new: Hourly = []
     new_levels: dict[str, int] = {}
-
-
-class Refused(Part):
-    field: str
-    why: Why
-    hours: Hourly
 
 
 class Paired(Part):
@@ -88,6 +81,7 @@ class Summary(Part):
     """Scores at or above the threshold or, with none, in the reference's top fifth."""
     score: Counted = Counted()
     inputs: dict[str, Counted] = {}
-    refused: list[Refused] = []
+    refused: dict[str, Hourly] = {}
+    """By the input at fault, or "" for any other fault."""
     labelled: Labelled = Labelled()
     paired: Paired | None = None

@@ -113,7 +113,9 @@ class Windows:
             state = "ok"  # The alert is about another window of its pool.
 
         def share(completeness: float, rows: int) -> float | None:
-            return round(completeness, 3) if rows >= max(self.min_cell, 1) else None
+            # The first outcomes to be reported are events.
+            few = rows < max(self.min_cell, 1) or 0 < round(completeness * rows) < self.min_cell
+            return None if few else round(completeness, 3)
 
         by_flag = (
             rules.threshold is not None

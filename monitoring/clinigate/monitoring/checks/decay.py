@@ -10,7 +10,17 @@ from scipy.special import expit
 from clinigate.contracts.plan import Limits
 from clinigate.monitoring.checks.budget import BUDGET, critical
 from clinigate.monitoring.checks.maturity import Maturity
-from clinigate.monitoring.checks.spells import Pools, Problem, Spell, Timing, last_windows, runs, tests_a_year
+from clinigate.monitoring.checks.spells import (
+    Judge,
+    Pools,
+    Problem,
+    Spell,
+    Timing,
+    last_windows,
+    patience,
+    runs,
+    tests_a_year,
+)
 from clinigate.monitoring.result import OVERALL, SLOPE
 from clinigate.monitoring.rows import Floats
 from clinigate.monitoring.summarising import BIN_WIDTH, ODDS
@@ -50,6 +60,9 @@ class Decay:
         pool = unpacked(table[:, :FIELDS])
         amounts = np.maximum(rarer(pool), np.minimum(pool.expected, pool.n - pool.expected))
         return Pools(table, last_windows(amounts, ENOUGH_EVENTS, self.rules), pool.n > 0)
+
+    def spells(self, pools: Pools, judge: Judge, check: str, tests: int = 1) -> list[Spell]:
+        return pools.spells(judge, critical(check, tests * tests_a_year(self.rules)), patience(self.rules))
 
     def inflated(self, pool: Tally) -> Floats:
         return np.maximum(inflation(pool), self.inflation)
@@ -103,7 +116,7 @@ class Decay:
     def _average_risk(self) -> Iterator[Problem]:
         pools = self.pools(self.tallies)
         # The CUSUMs are quickest for a large change, and blind to a lasting one just outside the limits.
-        spells = pools.spells(self._outside_limits, critical("oe", tests_a_year(self.rules)))
+        spells = self.spells(pools, self._outside_limits, "oe")
         for path, limits in self.cusums:
             for raised, confirmed, ended in runs(path > limits, path == 0):
                 first = int(np.flatnonzero(np.append(0, path[:raised]) == 0)[-1])
@@ -159,7 +172,7 @@ class Decay:
             return drop / np.sqrt(variance), drop / AUC_LARGE
 
         pools = self.pools(self.tallies)
-        for spell in pools.spells(judge, critical("discrimination", tests_a_year(self.rules))):
+        for spell in self.spells(pools, judge, "discrimination"):
             pool = unpacked(pools.sums(spell.first, spell.last))
             yield self.lost_ranking(OVERALL, spell, pool, self.reference.overall)
 
@@ -201,7 +214,7 @@ class Decay:
             return worse / np.sqrt(variance + more), size
 
         pools = self.pools(np.hstack([self.tallies, self.centred_bins]))
-        for spell in pools.spells(judge, critical("slope", tests_a_year(self.rules))):
+        for spell in self.spells(pools, judge, "slope"):
             sums, before = pools.sums(spell.first, spell.last), self.reference.slope
             slope = float(self.slope(unpacked(sums[:FIELDS]), sums[FIELDS:])[0])
             yield Problem(

@@ -13,6 +13,7 @@ from clinigate.monitoring.checks.spells import (
     Timing,
     figure,
     last_windows,
+    patience,
     percent,
     tests_a_year,
 )
@@ -73,13 +74,13 @@ class Drift:
     def problems(self) -> Iterator[Problem]:
         gone = list(self._vanished()) if self.watched.levels else []
         yield from gone
-        for spell in self._pools.spells(self._judge, self._critical):
+        for spell in self._pools.spells(self._judge, self._critical, patience(self.history.rules)):
             sums, timing = self._pools.sums(spell.first, spell.last), Timing.of(spell, self.history.window)
             distance, shares, name = float(self._distance(sums)), self._shares(sums), self.watched.name
             if self.watched.levels:
                 # A new or vanished code has an alert of its own.
-                lost = sum(problem.expected or 0 for problem in gone if problem.timing.overlaps(timing))
-                if distance - max(shares[-1], lost) < min(LARGE, distance / 2):
+                lost = [problem.expected or 0 for problem in gone if problem.timing.covers(timing)]
+                if distance - max([shares[-1], *lost]) < LARGE / 3:
                     continue
                 how, cause, explanation = self._moved_level(shares, sums[-3])
             else:
@@ -120,11 +121,26 @@ class Drift:
         )
         if low == high and before[0] < before[2] and len(watched.distribution.edges) > FEWEST_ROWS:
             return how, "data feed", "Most patients have the same value, which looks like a default."
+        if [low, median, high] == list(before) or len(watched.distribution.edges) < FEWEST_ROWS / 2:
+            how = self._moved_share(shares)
+        if watched is self.history.reference.score and self.history.risks:
+            return how, "case mix", ""  # A risk has no unit, and the other alerts will explain it.
         if distance > 2 * LARGE and (rescaled := unit_change(watched, (low, median, high))):
             return how, "unit change", f"{rescaled}."
         if (outside := shares[0] + shares[-1]) > 0.9 * distance and before[0] < before[2]:
             return how, "unit change", f"{percent(outside)} of values lie beyond the reference's usual range."
         return how, "case mix", "The patients have probably changed, or the way in which it is measured."
+
+    def _moved_share(self, shares: Floats) -> str:
+        """For a number with so few values that its quartiles say little."""
+        known = self.watched.distribution
+        running, cumulative = shares.cumsum(), np.array(known.cumulative)
+        now, before = np.append(running[0], running[1::2]), np.append(0, cumulative)
+        most = int(np.abs(now - before).argmax())
+        if not most:
+            return f"{percent(now[0])} of values are under {figure(known.edges[0])}, which hardly any were"
+        edge = figure(known.edges[most - 1])
+        return f"{percent(1 - now[most])} of values are over {edge}, against {percent(1 - before[most])}"
 
     def _vanished(self) -> Iterator[Problem]:
         usual = self.expected[:-1]
@@ -135,12 +151,12 @@ class Drift:
             return np.where((usual >= RAREST_MISSED) & (shares <= VANISHED * usual), z, 0 * z)
 
         def judge(sums: Floats) -> tuple[Floats, Floats]:
-            z = evidence(sums).max(axis=-1)
-            return z, np.ones_like(z)
+            z = evidence(sums)
+            return z.max(axis=-1), np.maximum((z > 0) @ usual / LARGE, 1)
 
         history, name, pools = self.history, self.watched.name, self._pooled(ENOUGH_TO_MISS)
         z = critical("vanished codes", tests_a_year(history.rules) * len(history.columns) * len(usual))
-        for spell in pools.spells(judge, z):
+        for spell in pools.spells(judge, z, patience(history.rules)):
             found = evidence(pools.sums(spell.first, spell.last))
             gone = found >= min(z, found.max())
             codes = [f"'{level}'" for level, lost in zip(self.watched.levels, gone, strict=True) if lost]
@@ -178,7 +194,7 @@ class AlertRates:
         if self.usual is None:
             return
         z = critical("alert rate", tests_a_year(self.history.rules))
-        for spell in self._pools.spells(self._judge, z):
+        for spell in self._pools.spells(self._judge, z, patience(self.history.rules)):
             flagged, scored = self._pools.sums(spell.first, spell.last)[:2]
             rate = None if 0 < flagged < self.history.rules.min_cell else flagged / scored
             yield Problem(

@@ -6,9 +6,17 @@ from collections.abc import Iterator
 import numpy as np
 
 from clinigate.monitoring.checks.budget import HOURS_A_YEAR, critical
-from clinigate.monitoring.checks.spells import Pools, Problem, Spell, Timing, last_rows, percent
+from clinigate.monitoring.checks.spells import (
+    PATIENCE_WEEKS,
+    Pools,
+    Problem,
+    Spell,
+    Timing,
+    last_rows,
+    percent,
+)
 from clinigate.monitoring.history import History, Series
-from clinigate.monitoring.result import REQUESTS, Cause, Kind
+from clinigate.monitoring.result import REQUESTS, Cause
 from clinigate.monitoring.rows import Floats
 from clinigate.stats.counts import ratio, share_z
 
@@ -18,13 +26,6 @@ LASTING_LARGE = 0.10
 NEW_CODE_LARGE, FEWEST_NEW = 0.005, 5
 REFUSALS_TOLERATED, REFUSALS_LARGE, BURST_LARGE = 0.02, 0.05, 0.30
 WEEK = 168
-
-REFUSALS: dict[str, tuple[Kind, Cause, str]] = {
-    "missing": ("missingness", "blank feed", "it was missing"),
-    "unknown level": ("new_category", "recoding", "the model does not know its code"),
-    "impossible": ("refused", "unit change", "its value was impossible"),
-    "other": ("refused", "data feed", "it could not be read"),
-}
 
 
 def feed_problems(history: History) -> Iterator[Problem]:
@@ -77,7 +78,7 @@ def _missingness(history: History, column: Series) -> Iterator[Problem]:
     starts = np.minimum(last_rows(rows * calm, LASTING_ROWS), np.maximum(hours - WEEK + 1, 0))
     week_old = hours - rows.astype(bool).argmax() >= WEEK - 1
     pools = Pools(_table(history, missing * calm, rows * calm), starts, (rows > 0) & calm & week_old)
-    found += [(spell, _share(pools, spell)) for spell in pools.spells(lasting, z)]
+    found += [(spell, _share(pools, spell)) for spell in pools.spells(lasting, z, WEEK)]
     for spell, share in found:
         yield _blank(watched.name, Timing.of(spell, history.hour), share, watched.missing)
 
@@ -113,7 +114,7 @@ def _new_codes(history: History, column: Series) -> Iterator[Problem]:
 
     pools = Pools(_table(history, new, rows), last_rows(rows, NEW_CODE_ROWS), rows > 0)
     z = critical("new codes", HOURS_A_YEAR * len(history.columns) * len(NEW_CODE_ROWS))
-    for spell in pools.spells(judge, z):
+    for spell in pools.spells(judge, z, PATIENCE_WEEKS * WEEK):
         timing, share = Timing.of(spell, history.hour), _share(pools, spell)
         yield Problem(
             "new_category",
@@ -142,9 +143,6 @@ def _named_codes(history: History, column: Series, timing: Timing) -> str:
 def _refusals(history: History) -> Iterator[Problem]:
     if not history.refused.any():
         return
-    faults = sorted(
-        {(at.field, at.why) for summary in history.summaries for at in summary.refused if at.field}
-    )
     requests = history.predictions + history.refused
     starts = last_rows(requests, REFUSAL_ROWS)
     z = critical("refused", HOURS_A_YEAR * len(REFUSAL_ROWS) * len(history.columns))
@@ -155,14 +153,19 @@ def _refusals(history: History) -> Iterator[Problem]:
             yield Timing.of(spell, history.hour), _share(pools, spell)
 
     named = []
-    for fault in faults:
-        field, (kind, cause, because) = fault[0], REFUSALS[fault[1]]
-        for timing, share in found(history.refusals(fault)):
+    for field in sorted({field for summary in history.summaries for field in summary.refused} - {""}):
+        watched = history.reference.inputs.get(field)
+        likely = (
+            "has a code that the model does not know" if watched and watched.levels else "is in another unit"
+        )
+        explanation = f"{field} is probably blank, or {likely}, and these patients are getting no score."
+        for timing, share in found(history.hourly(at.refused.get(field, []) for at in history.summaries)):
             named.append(timing)
-            change = f"{percent(share)} of requests were refused over {field}, because {because}"
-            explanation = f"The feed of {field} has changed, and these patients are getting no score."
-            title = f"Requests are refused over {field}"
-            yield Problem(kind, field, timing, title, change, share, None, cause, explanation)
+            title, change = (
+                f"Requests are refused over {field}",
+                f"{percent(share)} of requests were refused over {field}",
+            )
+            yield Problem("refused", field, timing, title, change, share, None, "data feed", explanation)
     for timing, share in found(history.refused):
         if not any(map(timing.overlaps, named)):
             change = f"{percent(share)} of requests were refused"

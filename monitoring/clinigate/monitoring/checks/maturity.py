@@ -65,7 +65,7 @@ class Maturity:
             wanted = max((np.median(settled[-13:]) if settled else 1) - SHORTFALL, COMPLETE)
             short = self.completeness[at] < wanted or self.of_high[at] < wanted - GAP_LARGE
             self.due.append(min(ends, history.until) + wait if history.finished[at] else ends + wait)
-            self.due[at] += grace * bool(short)
+            self.due[at] += grace * bool(short and self.due[at] <= history.as_of)
             self.matured[at] = history.finished[at] and self.due[at] <= history.as_of
             if self.matured[at] and self.completeness[at] >= COMPLETE:
                 settled.append(self.completeness[at])
@@ -81,10 +81,11 @@ class Maturity:
         sums = pools.sums(spell.first, spell.last)
         share, high, others = map(float, _completeness(sums))
         change = f"{percent(share)} of matured encounters have an outcome"
-        explanation = (
-            "The feed of outcomes has stopped, sends only events, or is slower than the reporting lag allows."
-        )
-        if abs(high - others) >= GAP_LARGE and _uneven(sums)[0] > 3:
+        explanation = "The feed of outcomes has stopped, or is slower than the reporting lag allows."
+        known = [at.labelled.overall for at in self.history.summaries[spell.first : spell.last + 1]]
+        if share and all(tally.events == tally.n for tally in known):
+            explanation = "Every known outcome is an event, so the feed probably sends only events."
+        elif abs(high - others) >= GAP_LARGE and _uneven(sums)[0] > 3:
             who = "those with the highest scores" if self.history.rules.threshold is None else "flagged ones"
             change += f": {percent(high)} of {who} and {percent(others)} of the rest"
             explanation = "Whether an outcome is known depends on the score, which would bias every measure."

@@ -22,6 +22,7 @@ Flags = NDArray[np.bool_]
 Judge = Callable[[Floats], tuple[Floats, Floats]]
 """From pooled sums, along the last axis, to z and the size of the change, where 1 is large."""
 LINGERING_Z, LINGERING_SIZE = 0.5, 0.6  # as shares of what begins a spell
+GROSS, PATIENCE_WEEKS = 3, 4
 LONGEST_POOL = 0.7  # of a year
 
 
@@ -60,6 +61,11 @@ class Timing:
 
     def touches(self, begins: datetime, ends: datetime | None) -> bool:
         return (ends is None or self.since < ends) and (self.until is None or begins < self.until)
+
+    def covers(self, other: "Timing") -> bool:
+        """Whether it was open when the other was raised, and is still if the other is."""
+        open_then = self.raised_at <= other.raised_at <= (self.ended_at or other.raised_at)
+        return open_then and (self.ended_at is None or other.ended_at is not None)
 
     def overlaps(self, other: "Timing") -> bool:
         return self.touches(other.since, other.until)
@@ -112,13 +118,24 @@ def _joined(earlier: Problem, later: Problem) -> Problem:
     return replace(later if newer or silence else earlier, timing=timing)
 
 
-def runs(hit: Flags, clear: Flags) -> Iterator[tuple[int, int, int | None]]:
-    """For each spell: its first hit, its last, and the first clear look after them."""
+def runs(
+    hit: Flags, clear: Flags, wait: int = 0, gross: Flags | None = None
+) -> Iterator[tuple[int, int, int | None]]:
+    """For each spell: its first hit, its last, and the look that ends it.
+
+    That is the first clear look or, unless some hit was `gross`, the first that comes `wait` steps later
+    with no hit since. A gross fault that stops has been mended, but a borderline one comes and goes.
+    """
     hits, clears = np.flatnonzero(hit), np.flatnonzero(clear & ~hit)
-    endings = clears.searchsorted(hits)
-    for ending in np.unique(endings):
-        own = hits[endings == ending]
-        yield int(own[0]), int(own[-1]), int(clears[ending]) if ending < len(clears) else None
+    endings, first = clears.searchsorted(hits), None
+    for ending in np.unique(endings).tolist():
+        own, later = hits[endings == ending], hits[endings > ending]
+        first = int(own[0]) if first is None else first
+        if ending < len(clears) and not (gross is not None and gross[first : own[-1] + 1].any()):
+            ending = int(clears.searchsorted(clears[ending] + wait))
+        if not len(later) or (ending < len(clears) and clears[ending] < later[0]):
+            yield first, int(own[-1]), int(clears[ending]) if ending < len(clears) else None
+            first = None
 
 
 class Pools:
@@ -132,16 +149,17 @@ class Pools:
         sums: Floats = self.running[last + 1] - self.running[first]
         return sums
 
-    def spells(self, judge: Judge, critical: float) -> list[Spell]:
+    def spells(self, judge: Judge, critical: float, wait: int = 0) -> list[Spell]:
         at = np.flatnonzero(self.looks)
-        hit, clear = np.zeros((2, len(self.looks)), bool)
+        hit, clear, gross = np.zeros((3, len(self.looks)), bool)
         if len(at):
             z, size = judge(self.sums(self.starts[:, at], at))
             hit[at] = ((z >= critical) & (size >= 1)).any(axis=0)
+            gross[at] = ((z >= critical) & (size >= GROSS)).any(axis=0)
             lingers = (z >= LINGERING_Z * critical) & (size >= LINGERING_SIZE)
             clear[at] = ~lingers.any(axis=0) & ~np.isnan(z).all(axis=0)
         spells: list[Spell] = []
-        for raised, confirmed, ended in runs(hit, clear):
+        for raised, confirmed, ended in runs(hit, clear, wait, gross):
             # The span that gives the strongest evidence is the likeliest (a generalised likelihood ratio).
             earliest = max(
                 2 * int(self.starts[:, raised].min()) - raised - 1, spells[-1].last + 1 if spells else 0
@@ -162,6 +180,10 @@ def _strongest(judged: tuple[Floats, Floats]) -> int:
 
 def pool_lengths(rules: Rules) -> list[int]:
     return [2**power for power in range(9) if 2**power <= LONGEST_POOL * rules.windows_a_year]
+
+
+def patience(rules: Rules) -> int:
+    return round(PATIENCE_WEEKS * rules.windows_a_year / 52)
 
 
 def tests_a_year(rules: Rules) -> int:
@@ -186,6 +208,7 @@ def last_rows(rows: Floats, sizes: Sequence[float]) -> Indexes:
 
 
 def percent(share: float) -> str:
+    share = round(share, 9) + 0.0
     return f"{share:.1%}" if 0 < share < 0.095 or 0.995 < share < 1 else f"{share:.0%}"
 
 

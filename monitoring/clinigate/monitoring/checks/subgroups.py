@@ -8,9 +8,8 @@ from functools import partial
 import numpy as np
 
 from clinigate.cohorts import MISSING_LEVEL
-from clinigate.monitoring.checks.budget import critical
 from clinigate.monitoring.checks.decay import AUC_LARGE, FIELDS, HIGHEST_RATIO, Decay
-from clinigate.monitoring.checks.spells import Problem, Spell, Timing, tests_a_year
+from clinigate.monitoring.checks.spells import Problem, Spell, Timing
 from clinigate.monitoring.rows import Floats
 from clinigate.monitoring.summary import Tally
 from clinigate.monitoring.tallies import odds_shift, unpacked
@@ -18,6 +17,7 @@ from clinigate.stats.counts import ratio
 from clinigate.validation.verdict import EVENTS_TO_FAIL, meaning
 
 LIMIT, GAP_LARGE = math.log(HIGHEST_RATIO), math.log(1.3)
+STEADY = 0.6  # of the critical z
 Pair = tuple[Tally, Tally]
 """A subgroup and all other patients."""
 
@@ -49,23 +49,21 @@ class Subgroups:
 
     def problems(self) -> Iterator[Problem]:
         decay = self.decay
-        planned = sum(
+        tests = 2 * sum(
             max(len(decay.reference.levels.get(name, ())), len(at)) for name, at in self.tables.items()
         )
-        z = critical("subgroups", 2 * planned * tests_a_year(decay.rules))
         for column, tables in self.tables.items():
             whole, known = sum(tables.values()), decay.reference.by_subgroup.get(column, {})
             for level, table in tables.items():
                 others = [tally for other, tally in known.items() if other != level]
                 before = known.get(level, Tally()), Tally(*map(sum, zip(*others, strict=True)))
                 subject, pools = f"{column}: {level}", decay.pools(np.hstack([table, whole - table]))
-                for spell in pools.spells(partial(self._ranking, before), z):
+                for spell in decay.spells(pools, partial(self._ranking, before), "subgroups", tests):
                     own, _ = _pair(pools.sums(spell.first, spell.last))
                     yield decay.lost_ranking(subject, spell, own, before[0])
-                for spell in (
-                    pools.spells(partial(self._average_risk, before), z) if decay.history.risks else ()
-                ):
-                    yield self._miscalibrated(subject, spell, _pair(pools.sums(spell.first, spell.last)))
+                if decay.history.risks:
+                    for spell in decay.spells(pools, partial(self._average_risk, before), "subgroups", tests):
+                        yield self._miscalibrated(subject, spell, _pair(pools.sums(spell.first, spell.last)))
 
     def _ranking(self, before: Pair, sums: Floats) -> tuple[Floats, Floats]:
         own, others = _pair(sums)
@@ -81,12 +79,15 @@ class Subgroups:
         if before[0].n and before[1].n:
             (was, doubt), (general_was, more_doubt) = map(self._shift, before)
             change, variance = sign * (shift - was), variance + doubt
-            gap, more = change - sign * (general - general_was), more + more_doubt
+            drift, more = sign * (general - general_was), more + more_doubt
+            gap = change - drift
         else:
-            change, gap = sign * shift - LIMIT, sign * (shift - general)
+            change, gap, drift = sign * shift - LIMIT, sign * (shift - general), sign * general
         # Where all risks are too high, the events are fewer and scatter more than the risks would have it.
         more = more + np.maximum(ratio(1.0, own.expected * np.exp(general)) - ratio(1.0, own.expected), 0)
-        z = np.minimum(change / np.sqrt(variance), gap / np.sqrt(variance + more))
+        # While the others hold steady, there is less need to prove that this subgroup is unlike them.
+        steady = np.where(drift < LIMIT / 2, STEADY, 1)
+        z = np.minimum(change / np.sqrt(variance), gap / np.sqrt(variance + more) / steady)
         enough = np.maximum(own.events, own.expected) >= EVENTS_TO_FAIL
         return np.where(enough, z, np.nan), np.minimum(np.abs(oe) / LIMIT, gap / GAP_LARGE)
 

@@ -18,10 +18,10 @@ from clinigate.stats.counts import count_z
 
 DAY, WEEK, BASELINE_WEEKS = 24, 168, 13
 SHORTEST_SILENCE, SILENT_REQUESTS, FEWEST_ACTIVE_DAYS = 6, 40, 3
-HOLIDAYS = 2
+HOLIDAYS, HOLIDAY_REQUESTS, LONGEST_LULL = 2, 10, 3  # days a week, requests, days
 # Hours pooled, and weeks of baseline needed. Then, as shares of the least that such a span usually brings,
 # what is tolerated and what is large.
-FALLS = ((DAY, 2, 0.5, 0.25), (WEEK, 2, 0.8, 0.5), (3 * WEEK, 4, 0.85, 0.7))
+FALLS = ((DAY, 2, 0.5, 0.25), (3 * DAY, 2, 0.6, 0.4), (WEEK, 2, 0.8, 0.5), (3 * WEEK, 4, 0.85, 0.7))
 RISE = (WEEK, 4, 1.25, 1.75)
 
 
@@ -76,8 +76,12 @@ class Traffic:
         days = np.count_nonzero(np.diff(np.flatnonzero(seen) // DAY)) + 1
         if served < WEEK or days < FEWEST_ACTIVE_DAYS:
             return math.inf
+        # A quiet night may be the longest yet, so it must reach hours that bring requests even on a holiday.
+        daily = seen[len(seen) % DAY :].reshape(-1, DAY)
+        holiday = daily.sum(axis=0) / max(daily.sum(), 1) * np.quantile(daily.sum(axis=1), 0.1) / 2
+        lull = np.tile(holiday, LONGEST_LULL).cumsum().searchsorted(HOLIDAY_REQUESTS) + 1
         expected = SILENT_REQUESTS * served / seen.sum()
-        return float(max(SHORTEST_SILENCE, 2 * self._gaps[before].max() + 2, expected))
+        return float(max(SHORTEST_SILENCE, 2 * self._gaps[before].max() + 2, expected, lull))
 
     def _changes(self) -> Iterator[Problem]:
         mended = self.seen.copy()
@@ -106,12 +110,12 @@ class Traffic:
         )
         usual = float(np.median(totals))
         with_holidays = usual * (1 - (days[-HOLIDAYS:] - days[0]).sum() / max(days.sum(), 1))
-        least = {DAY: days[0], WEEK: with_holidays, 3 * WEEK: 3 * usual}
+        least = {DAY: days[0], 3 * DAY: 3 * days[0], WEEK: with_holidays, 3 * WEEK: 3 * usual}
         before = slice(max(week.start - BASELINE_WEEKS * WEEK, 0), week.start)
         # Patients who are scored many times, or sent in batches, make counts vary more than Poisson's.
         repeats = self.history.predictions[before].sum() / max(self.history.counted[before].sum(), 1)
         scatter = (1.4826 * np.median(np.abs(totals - usual))) ** 2 / usual
-        spread = math.sqrt(max(1, scatter, repeats * self.history.hourly_clustering[week.start - 1]))
+        repeats *= self.history.hourly_clustering[week.start - 1]
         z = critical("volume", HOURS_A_YEAR * (len(FALLS) + 1))
         offset = max(week.start - 3 * WEEK, 0)
         running, ends = (
@@ -123,6 +127,7 @@ class Traffic:
             if len(baseline) >= weeks and least[hours] and hours >= 2 * self._gaps[before].max():
                 seen = running[ends - offset] - running[ends - offset - hours]
                 sign, expected = (1, usual) if large > 1 else (-1, least[hours])
+                spread = math.sqrt(max(1, repeats, 1 + (scatter - 1) * min(expected / usual, 1)))
                 significant = sign * count_z(seen, tolerated * expected) / spread >= z
                 hit |= significant & (sign * (seen - large * expected) >= 0)
                 lingers |= sign * (seen - tolerated * expected) > 0
