@@ -246,3 +246,18 @@ def test_status_shows_outcomes_that_come_only_for_the_flagged(site, cli):
     assert "60.0%" in cli("outcomes", "status", "--model", "readmission").stdout
     with pytest.raises(sdk.BadInput, match="from 0 to"):
         sdk.reporting_lag("readmission", float("nan"))
+
+
+@pytest.mark.parametrize("recorded", [False, True])
+def test_a_second_event_sent_later_does_not_cancel_the_first(site, recorded):
+    def event(day, outcome=1):
+        return one(site, outcome, occurred_at=day, **({"recorded_at": day} if recorded else {}))
+
+    site.visits("A")
+    event("2025-03-10")
+    second = event("2025-05-01")
+    assert (site.outcomes(), second.new, second.corrections) == ([1], 1, 0)
+    assert "send a non-event" in second.notes[0]
+    event("2025-05-02", 0)
+    assert (event("2025-05-03").notes, site.outcomes()) == ([], [0])
+    assert (one(site, 1, occurred_at="2025-03-12").corrections, site.outcomes()) == (1, [1])

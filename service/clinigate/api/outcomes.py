@@ -25,6 +25,7 @@ from clinigate.store.predictions import Answer, Entry
 
 UNMATCHED = "No prediction has this id yet. The outcome is kept, and will be matched if one comes"
 EARLY = "The event is dated before the prediction, so it counts as neither an event nor a non-event"
+SECOND = "An earlier event still counts. If its date was wrong, send a non-event and then the right date"
 Result = Receipt | BadRecord
 
 
@@ -152,5 +153,5 @@ def known_model(store: Store, model: str) -> None:
 def _shown(result: Result) -> dict[str, Any]:
     if isinstance(result, BadRecord):
         return {"error": as_problem(result).document()}
-    warnings = [UNMATCHED] * (not result.matched) + [EARLY] * result.early
+    warnings = [UNMATCHED] * (not result.matched) + [EARLY] * result.early + [SECOND] * result.second
     return {"status": result.status, "matched": result.matched, "warnings": warnings}

@@ -100,6 +100,11 @@ def import_file(
             f"Events dated before their prediction ({early:,}) count as neither events nor non-events. "
             "If that is a surprise, check that predictions are sent with `as_of`."
         )
+    if second := sum(receipt.second for receipt in receipts if receipt.status == "new"):
+        file.notes.append(
+            f"Where an encounter already had an earlier event ({second:,}), that one still counts. If its "
+            "date was wrong, send a non-event and then the right date."
+        )
     counts = Counter(receipt.status for receipt in receipts)
     unmatched = [line for line, receipt in zip(lines, receipts, strict=True) if not receipt.matched]
     return OutcomesImported(

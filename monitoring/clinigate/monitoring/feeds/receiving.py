@@ -14,7 +14,7 @@ from clinigate.monitoring.feeds.clock import DAY
 from clinigate.monitoring.feeds.encounters import Encounter, gather
 from clinigate.monitoring.feeds.following import ROWS_A_STEP, catch_up, whole_encounters
 from clinigate.monitoring.feeds.lookups import Stored
-from clinigate.monitoring.feeds.statements import Statement, in_force, onset_of
+from clinigate.monitoring.feeds.statements import Statement, in_force, onset_of, precedes
 from clinigate.store.database import Store
 
 Status = Literal["new", "correction", "duplicate", "outdated"]
@@ -32,6 +32,8 @@ class Receipt(NamedTuple):
     matched: bool = False
     early: bool = False
     """Its event is dated before every prediction of its encounter."""
+    second: bool = False
+    """An earlier event still holds, which matters if this one was meant to correct its date."""
 
 
 class Rejection(NamedTuple):
@@ -170,9 +172,10 @@ def _for_encounter(encounter: Encounter, place: int, zone: ZoneInfo | None) -> R
         if not said.prediction_id or other.prediction_id in ("", said.prediction_id)
     }
     onset = onset_of([said], zone)
-    return Receipt(
-        _status(own, place), True, onset is not None and onset.latest <= min(row.as_of for row in rows)
-    )
+    early = onset is not None and onset.latest <= min(row.as_of for row in rows)
+    holding = in_force([other for at, other in own.items() if at <= place])
+    second = not said.listed and any(precedes(other, said) for other in holding)
+    return Receipt(_status(own, place), True, early, second)
 
 
 def _status(history: dict[int, Statement], place: int) -> Status:
@@ -186,4 +189,5 @@ def _status(history: dict[int, Statement], place: int) -> Status:
     if said not in in_force([*earlier, said]):
         return "outdated"
     same = any(other.event == said.event and other.occurred_at == said.occurred_at for other in holding)
-    return "new" if same or (said.listed and all(other.event for other in holding)) else "correction"
+    adds = said.listed and all(other.event for other in holding)
+    return "new" if same or adds or any(precedes(other, said) for other in holding) else "correction"

@@ -3,6 +3,7 @@
 import json
 import math
 from collections.abc import Iterable, Sequence
+from itertools import takewhile
 from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
@@ -39,11 +40,18 @@ def in_order(history: Iterable[Statement]) -> list[Statement]:
 
 
 def in_force(history: Sequence[Statement]) -> Sequence[Statement]:
-    """The last full statement, and the events listed since."""
+    """The last full statement, the events listed since and, if it is a later event, those before it."""
     if len(history) < 2:
         return history
     ordered = in_order(history)
-    return ordered[max((at for at, said in enumerate(ordered) if not said.listed), default=0) :]
+    last = max((at for at, said in enumerate(ordered) if not said.listed), default=0)
+    standing = takewhile(lambda said: said.event, reversed(ordered[:last]))
+    return [*reversed([said for said in standing if precedes(said, ordered[last])]), *ordered[last:]]
+
+
+def precedes(one: Statement, other: Statement) -> bool:
+    """Both are dated events, such as a first readmission and a second."""
+    return one.event and other.event and (one.occurred_at or math.inf) < (other.occurred_at or -math.inf)
 
 
 def attributes_of(history: Sequence[Statement]) -> str | None:
