@@ -261,3 +261,35 @@ def test_a_second_event_sent_later_does_not_cancel_the_first(site, recorded):
     event("2025-05-02", 0)
     assert (event("2025-05-03").notes, site.outcomes()) == ([], [0])
     assert (one(site, 1, occurred_at="2025-03-12").corrections, site.outcomes()) == (1, [1])
+
+
+def months_of_visits(site):
+    """Forty on the 5th of each month to June. A quarter of them are in their month's list of events."""
+    for month in range(1, 7):
+        site.visits(*(f"{month}-{number}" for number in range(40)), as_of=f"2025-0{month}-05T10:00")
+    return lambda month: {
+        "encounter_id": [f"{month}-{number}" for number in range(10)],
+        "event_date": f"2025-0{month}-15",
+    }
+
+
+def test_one_months_events_do_not_declare_the_months_before_free_of_events(site):
+    events = months_of_visits(site)
+    for listed in (events(6), {"encounter_id": []}):
+        with pytest.raises(sdk.BadInput, match=r"since 2025-01-05.*--complete-from"):
+            site.tell(listed, events_only=True, complete_through="2025-07-31")
+    assert set(site.outcomes()) == {None}
+    site.tell(events(6), events_only=True, complete_from="2025-06-01", complete_through="2025-07-31")
+    site.tell({"encounter_id": []}, events_only=True, complete_through="2025-08-31")
+    assert site.outcomes() == [None] * 200 + [1] * 10 + [0] * 30
+
+
+def test_a_skipped_month_of_events_is_noticed(site):
+    events = months_of_visits(site)
+    site.tell(events(1), events_only=True, complete_through="2025-01-31")
+    with pytest.raises(sdk.BadInput, match="since 2025-02-01"):
+        site.tell(events(4), events_only=True, complete_through="2025-04-30")
+    site.tell(events(2), events_only=True, complete_through="2025-02-28")
+    site.tell(events(3), events_only=True)
+    site.tell(events(4), events_only=True, complete_through="2025-04-30")
+    assert site.outcomes()[:120] == ([1] * 10 + [0] * 30) * 3

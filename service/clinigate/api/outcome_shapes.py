@@ -50,7 +50,7 @@ class ManyOutcomes(Body):
     complete_through: Day = Field(
         None, description="With `events_only`: every event to this day has been sent."
     )
-    complete_from: Day = Field(None, description="The first day that this holds for; by default, any.")
+    complete_from: Day = Field(None, description="Its first day; by default, where the last such list ended.")
 
 
 class OutcomeReceipt(BaseModel):

@@ -24,7 +24,7 @@ def import_(
         str | None, option("YYYY-MM-DD", "Every event up to this day has been sent: the rest had none.")
     ] = None,
     complete_from: Annotated[
-        str | None, option("YYYY-MM-DD", "The first day that this holds for. By default, any.")
+        str | None, option("YYYY-MM-DD", "Its first day. By default, where the last such list ended.")
     ] = None,
     encounter: Annotated[str | None, option("COL", "By default encounter_id, or the manifest's.")] = None,
     prediction: Annotated[str | None, option("COL", "By default prediction_id.")] = None,

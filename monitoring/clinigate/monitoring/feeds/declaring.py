@@ -4,7 +4,10 @@ import math
 import time
 from collections.abc import Sequence
 from datetime import date, datetime, timedelta
+from itertools import chain
 from typing import NamedTuple
+
+from sqlalchemy import Connection
 
 from clinigate.contracts.errors import BadInput
 from clinigate.monitoring.feeds import marks
@@ -16,6 +19,8 @@ from clinigate.monitoring.feeds.terms import declared_spans
 from clinigate.store import audit
 from clinigate.store.database import Store
 from clinigate.store.tables import declarations
+
+LONG_QUIET, BY_CHANCE, MOST_WITH_NO_EVENT = 21 * DAY, 0.001, 100
 
 
 class Declaration(NamedTuple):
@@ -50,8 +55,15 @@ def check_events(
     statements: Sequence[Statement],
     results: Sequence[Receipt | Rejection],
 ) -> None:
+    """Refuse a declaration that its own events belie."""
+    events = [(said, result) for said, result in zip(statements, results, strict=True) if said.event]
+    _check_ids(store, declaration, [result for _, result in events])
+    if declaration.start == -math.inf:
+        _check_start(store, declaration, events)
+
+
+def _check_ids(store: Store, declaration: Declaration, receipts: Sequence[Receipt | Rejection]) -> None:
     """Events under another kind of id would leave every patient a non-event."""
-    receipts = [result for said, result in zip(statements, results, strict=True) if said.event]
     if not receipts or any(isinstance(result, Rejection) or result.matched for result in receipts):
         return
     model, start, end, horizon_days = declaration
@@ -67,6 +79,59 @@ def check_events(
             )
 
 
+def _check_start(
+    store: Store, declaration: Declaration, events: Sequence[tuple[Statement, Receipt | Rejection]]
+) -> None:
+    """With no first day it reaches back, perhaps over months whose events were never sent."""
+    model, _, end, _ = declaration
+    with store.connect() as connection:
+        if last := _last_before(connection, model, end):
+            new = [said.occurred_at for said, _ in events if said.occurred_at]
+            since = _quiet_after(connection, model, (last[1], end), new)
+        else:
+            new = [result.as_of for _, result in events if isinstance(result, Receipt) and result.as_of]
+            since = _quiet_at_first(connection, model, end, new)
+    if since is not None:
+        day = datetime.fromtimestamp(since, store.settings.zone).date()
+        raise BadInput(
+            f"This would declare that every event since {day} has been sent, but there is none for a long "
+            "stretch from then. Send the earlier events, or give the first day that the list covers with "
+            "--complete-from (`complete_from` over HTTP)."
+        )
+
+
+def _quiet_at_first(connection: Connection, model: str, end: float, new: Sequence[float]) -> float | None:
+    """The time of the first prediction, if too many follow it before one has an event."""
+    own = "FROM followed WHERE model = ? AND version = ? AND as_of < ? AND counts"
+    start = first = math.inf
+    versions, told = read_rules(connection, model), len(new)
+    for version in versions:
+        query = (
+            "SELECT min(as_of), min(as_of) FILTER (WHERE outcome = 1), count(*) FILTER (WHERE outcome = 1)"
+        )
+        ((began, event, count),) = fetch(connection, f"{query} {own}", model, version, end)
+        start, first, told = min(start, began or math.inf), min(first, event or math.inf), max(told, count)
+    first = min([first, *new, end])
+    quiet, everyone = (
+        sum(fetch(connection, f"SELECT count(*) {own}", model, version, until)[0][0] for version in versions)
+        for until in (first, end)
+    )
+    if first - start < LONG_QUIET:
+        return None
+    unlikely = (1 - quiet / everyone) ** told < BY_CHANCE if told else quiet > MOST_WITH_NO_EVENT
+    return start if unlikely else None
+
+
+def _quiet_after(connection: Connection, model: str, span: marks.Span, new: Sequence[float]) -> float | None:
+    """The end of the last declaration, if the dated events since then begin too late."""
+    start, end = span
+    query = "SELECT occurred_at FROM outcomes WHERE model = ? AND event AND occurred_at >= ?"
+    dates = [at for at in chain(new, *fetch(connection, query, model, start)) if start <= at < end]
+    first = min(dates, default=start)
+    late = first - start >= LONG_QUIET and ((end - first) / (end - start)) ** len(dates) < BY_CHANCE
+    return start if late else None
+
+
 def declare(store: Store, declaration: Declaration, statements: Sequence[Statement]) -> None:
     """Call it once `statements`, which it came with, are stored."""
     model, start, end, horizon_days = declaration
@@ -75,6 +140,8 @@ def declare(store: Store, declaration: Declaration, statements: Sequence[Stateme
         if not statements:  # an empty list is of the same kind as the one before
             query = "SELECT by_prediction FROM declarations WHERE model = ? ORDER BY id DESC LIMIT 1"
             by_prediction = any(kind for (kind,) in fetch(connection, query, model))
+        if start == -math.inf and (last := _last_before(connection, model, end)):
+            start = last[0]  # it carries that one on, and says nothing of what that one left out
         fresh = _first_undeclared(declared_spans(connection, model, by_prediction), start)
         if fresh >= end:
             return
@@ -94,6 +161,10 @@ def withdraw(store: Store, model: str) -> int:
             marks.touch(connection, model, marks.ALWAYS)
             audit.record(connection, store.actor, "outcomes withdraw", model, declarations=count)
     return count
+
+
+def _last_before(connection: Connection, model: str, end: float) -> marks.Span | None:
+    return max((span for span in declared_spans(connection, model, False) if span[0] < end), default=None)
 
 
 def _first_undeclared(declared: Sequence[marks.Span], start: float) -> float:

@@ -34,6 +34,8 @@ class Receipt(NamedTuple):
     """Its event is dated before every prediction of its encounter."""
     second: bool = False
     """An earlier event still holds, which matters if this one was meant to correct its date."""
+    as_of: float | None = None
+    """The time of its encounter's first prediction."""
 
 
 class Rejection(NamedTuple):
@@ -172,10 +174,11 @@ def _for_encounter(encounter: Encounter, place: int, zone: ZoneInfo | None) -> R
         if not said.prediction_id or other.prediction_id in ("", said.prediction_id)
     }
     onset = onset_of([said], zone)
-    early = onset is not None and onset.latest <= min(row.as_of for row in rows)
+    as_of = min(row.as_of for row in rows)
+    early = onset is not None and onset.latest <= as_of
     holding = in_force([other for at, other in own.items() if at <= place])
     second = not said.listed and any(precedes(other, said) for other in holding)
-    return Receipt(_status(own, place), True, early, second)
+    return Receipt(_status(own, place), True, early, second, as_of)
 
 
 def _status(history: dict[int, Statement], place: int) -> Status:
