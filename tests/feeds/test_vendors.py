@@ -141,15 +141,26 @@ def test_a_file_of_scores_is_logged_once_however_the_exports_overlap(empty, cli,
     ]
 
     (tmp_path / "two.csv").write_text(
-        header + "7,2025-03-01,12.3,F,2.2\n7,2025-03-01,8.5,F,\n8,2025-03-02,14,M,1\n"
+        header + "7,2025-03-01,8,F,\n7,2025-03-01,12.3,F,2.2\n8,2025-03-02,14,M,1\n"
     )
     again = sdk.import_scores(tmp_path / "two.csv", "acme")
-    assert (again.logged, again.duplicates, "differ from those logged" in again.notes[-1]) == (1, 2, True)
+    assert (again.logged, again.duplicates) == (1, 2)
     logged = empty.log("acme@1").read()
     assert logged.time.tolist() == [at("2025-03-01"), at("2025-03-01"), at("2025-03-02")]
     assert (logged.risk.tolist(), logged.flagged.tolist()) == ([0.123, 0.08, 0.14], [1, 0, 1])
     np.testing.assert_array_equal(logged.inputs[:, 0], [2.2, np.nan, 1])
     assert list(logged.attributes["sex"]) == ["F", "F", "M"]
+
+
+def test_another_score_on_a_bare_date_is_logged_but_one_for_the_same_minute_is_refused(empty):
+    in_shadow(counts="highest")
+    for score in (10, 60):
+        frame = pd.DataFrame({"encounter_id": ["A", "B"], "as_of": ["2025-03-01", "2025-03-02 10:00"]})
+        done = sdk.import_scores(frame.assign(score=score), "acme")
+    assert (done.logged, done.duplicates, done.refused_lines) == (1, 0, [2])
+    assert done.refused == {"another score is logged for its ids and time": 1}
+    logged = empty.log("acme@1").read()
+    assert logged.risk[logged.counts].tolist() == [0.6, 0.1]
 
 
 def test_a_vendors_silent_run_gives_a_verdict_beside_its_live_version(empty):

@@ -78,18 +78,20 @@ def import_scores(
         )
 
     deployment = Deployment(version.model, serve(loaded, promotion), (), frozenset(), frozenset(), None)
-    rows, logged, changed = file.rows(version.model), 0, 0
+    rows, logged = file.rows(version.model), 0
+    changed: list[int] = []
     while part := list(islice(rows, ROWS_A_STEP)):
         new, different = log_new(store, _logged(deployment, part))
-        logged, changed = logged + new, changed + different
+        logged += new
+        changed += [row.line for row in part if row.prediction_id in different]
     if logged:
         with store.transaction() as connection:
             audit.record(connection, store.actor, "import scores", str(version), logged=logged)
     if changed:
-        file.notes.append(
-            f"Scores that differ from those logged for the same time ({changed:,}) were not logged."
-        )
-    lines = file.lines[np.flatnonzero(file.exclusions.of_kind(Kind.UNSCORED))[:MOST_LINES]].tolist()
+        refused["another score is logged for its ids and time"] = len(changed)
+        sound -= len(changed)
+    unsound = file.lines[np.flatnonzero(file.exclusions.of_kind(Kind.UNSCORED))[:MOST_LINES]].tolist()
+    lines = sorted([*unsound, *changed])[:MOST_LINES]
     total = sound + sum(refused.values())
     return ScoresImported(
         version.model, version.version, total, logged, sound - logged, refused, lines, file.notes

@@ -23,11 +23,12 @@ from clinigate.contracts.errors import BadInput
 from clinigate.contracts.manifest import Manifest
 from clinigate.contracts.plan import Plan
 from clinigate.monitoring.feeds import cells
-from clinigate.monitoring.feeds.clock import DAY
+from clinigate.monitoring.feeds.clock import DAY, is_midnight
 from clinigate.validation.vendors import impossible_points, with_vendors_columns
 
 
 class ScoreRow(NamedTuple):
+    line: int
     prediction_id: str
     """It follows from the ids and the time, so a row gets the same one in every export."""
     patient_id: str | None
@@ -63,7 +64,7 @@ class ScoreFile:
                 "Scores need a column of times and one of ids, to tell one that was imported before. Name "
                 f"them with --time, and --encounter or --patient. The file has: {listed(header)}."
             )
-        self._manifest, self._ids = manifest, (patient, encounter)
+        self._manifest, self._ids, self._zone = manifest, (patient, encounter), zone
         self._attributes = cells.attribute_columns(manifest, header, attributes)
         names = [name for name in (plan.score, patient, encounter, when, *self._attributes) if name]
         self._columns = Layout(data, plan, names, inputs=manifest.inputs).load()
@@ -128,13 +129,15 @@ class ScoreFile:
                 float(self._scores[row]),
                 self._inputs[row].tolist(),
             )
-            # With dates alone, an encounter may have several scores at one time.
             moment = patient, encounter, as_of
             if (*moment, score) not in turns:
                 turns[*moment, score] = seen[moment]
                 seen[moment] += 1
-            digest = hashlib.sha256(json.dumps([model, *moment, turns[*moment, score]]).encode()).hexdigest()
+            # A bare date may have several scores, and they need not come in one file.
+            which = score if is_midnight(as_of, self._zone) else turns[*moment, score]
+            digest = hashlib.sha256(json.dumps([model, *moment, which]).encode()).hexdigest()
             yield ScoreRow(
+                int(self.lines[row]),
                 f"{max(int(as_of * 1000), 0):012x}{digest[:20]}",
                 patients[row] if patient else None,
                 encounters[row] if encounter else None,

@@ -10,8 +10,8 @@ from clinigate.store.database import Store
 from clinigate.store.predictions import Logged
 
 
-def log_new(store: Store, rows: Sequence[Logged]) -> tuple[int, int]:
-    """One version's rows. Gives how many were new, and how many were not but have another score."""
+def log_new(store: Store, rows: Sequence[Logged]) -> tuple[int, set[str]]:
+    """One version's rows. Gives how many were new, and the ids that are logged with another score."""
     catch_up(store)
     stays = [(fold_id(row.encounter_id), fold_id(row.patient_id)) for row in rows]
     ids = {row.prediction_id for row in rows}
@@ -30,5 +30,5 @@ def log_new(store: Store, rows: Sequence[Logged]) -> tuple[int, int]:
             (encounter, patient, row.as_of, row.risk) in sent or (encounter, row.as_of, row.risk) in anyones
         )
     ]
-    different = sum(risks.get(row.prediction_id, row.risk) != row.risk for row in fresh)
+    different = {row.prediction_id for row in fresh if risks.get(row.prediction_id, row.risk) != row.risk}
     return predictions.append_new(store, fresh), different
