@@ -31,7 +31,7 @@ def patients(count=3000):
 
 def send(site, frame, days=60, inputs=USUAL):
     moment = days_ago(days)
-    site.predict(
+    return site.predict(
         *(
             {
                 "inputs": {name: row[name] for name in inputs},
@@ -59,9 +59,9 @@ def test_a_silent_run_gives_the_verdict_of_the_same_patients_in_a_file_and_opens
     sdk.promote(version, "shadow")
     everyone = patients(3200)
     old, recent = everyone[:3000], everyone[3000:]
-    send(empty, old[:100].assign(age=18), days=61)
+    superseded = send(empty, old[:100].assign(age=18), days=61)
     send(empty, old)
-    send(empty, recent, days=10)
+    immature = send(empty, recent, days=10)
     tell(empty, pd.concat([old, recent[recent.readmitted == 1]]))
     from_file = sdk.validate(old, model=version).model_dump(mode="json")
 
@@ -82,6 +82,8 @@ def test_a_silent_run_gives_the_verdict_of_the_same_patients_in_a_file_and_opens
     assert sorted(result["excluded"].values()) == [100, 200]
     assert "the prediction log" in (tmp_path / "out" / "report.html").read_text(encoding="utf-8")
     assert sdk.promote(version, "live").validation_id == 2
+    left_out = pd.read_csv(tmp_path / "out" / "left-out.csv", dtype=str)
+    assert set(left_out.prediction_id) == {*superseded, *immature}
 
 
 def test_fitted_patients_are_left_out_and_the_live_version_is_the_comparison(empty):

@@ -88,14 +88,15 @@ def write_table(path: Path, source: "Data | None" = None) -> Iterator[TableWrite
         yield TableWriter(file, suffix, stack)
 
 
-def write_left_out(path: Path, cohort: Cohort) -> None:
-    """A CSV file of each left-out row's line and reason. It holds no patient's values."""
+def write_left_out(path: Path, cohort: Cohort, prediction_ids: NDArray[np.object_] | None = None) -> None:
+    """A CSV file of each left-out row's line, or prediction, and reason. It holds no patient's values."""
+    name, places = ("line", cohort.lines) if prediction_ids is None else ("prediction_id", prediction_ids)
     rows = np.flatnonzero(~cohort.kept)
     reasons = np.array([reason.text for reason in cohort.exclusions.reasons], object)
     with write_table(path) as writer:
         for start in range(0, len(rows) or 1, ROWS_A_BLOCK):
             part = rows[start : start + ROWS_A_BLOCK]
-            writer.write(None, {"line": cohort.lines[part], "reason": reasons[cohort.exclusions.codes[part]]})
+            writer.write(None, {name: places[part], "reason": reasons[cohort.exclusions.codes[part]]})
 
 
 def _as_arrow(values: NDArray[Any]) -> Arrow:

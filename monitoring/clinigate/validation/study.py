@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy.typing import NDArray
 
 from clinigate.cohorts import Cohort, Data, read_cohort, read_shared
 from clinigate.contracts.distribution import Distribution
@@ -52,6 +53,8 @@ class Study:
     candidate: Candidate | None = None
     encounters: Encounters | None = None
     gap: Gap | None = None
+    prediction_ids: NDArray[np.object_] | None = None
+    """Each row's, where the cohort is the log, which has no lines to look up."""
 
     @classmethod
     def of_scores(cls, source: Data, plan: Plan, subgroups: Sequence[str], typed: Typed) -> "Study":
@@ -139,7 +142,7 @@ class Study:
 
     @cached_property
     def distributions(self) -> dict[str, Distribution]:
-        """Of a registered model's inputs and risk, in the rows analysed: monitoring's reference."""
+        """Of a registered model's inputs and risk, in the rows analysed."""
         if not self.manifest or self.analysed.score is None:
             return {}
         inputs = zip(self.manifest.inputs, self.analysed.inputs.T, strict=True)

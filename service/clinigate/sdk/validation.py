@@ -268,6 +268,8 @@ def _write(out: Path, study: Study, result: Validation) -> None:
     for name, text in ((REPORT, render_report(result)), (JSON, result.model_dump_json(indent=2) + "\n")):
         with replacing(out / name) as file:
             file.write(text.encode())
-    write_left_out(out / LEFT_OUT, study.encounters.scores if study.encounters else study.cohort)
+    write_left_out(
+        out / LEFT_OUT, study.encounters.scores if study.encounters else study.cohort, study.prediction_ids
+    )
     if study.encounters:
         write_left_out(out / EVENTS_LEFT_OUT, study.encounters.events)

@@ -48,6 +48,7 @@ class Predictions:
     live_risk: Floats
     live_flagged: Floats
     """Beside a shadow's row, the live version's for the same request. Otherwise NaN."""
+    prediction_id: Texts
     patient: Texts
     encounter: Texts
     """Both are folded, and "" where none was sent."""
@@ -88,12 +89,13 @@ class VersionLog:
         beside = _SAME_MOMENT if self.manifest.vendor else _SAME_REQUEST
         query = (
             "SELECT f.as_of, p.risk, p.flagged, p.stage = 'live', live.risk, live.flagged, "
-            "f.counts, f.outcome, p.encoded, f.patient, f.encounter, p.attributes, f.attributes "
+            "f.counts, f.outcome, p.encoded, f.patient, f.encounter, p.attributes, f.attributes, "
+            "p.prediction_id "
             "FROM followed f CROSS JOIN predictions p LEFT JOIN predictions live "
             f"ON live.id = CASE WHEN p.stage != 'live' THEN ({beside}) END "
             f"WHERE p.id = f.id AND {_IN_SPAN} ORDER BY f.as_of, f.id"
         )
-        columns = list(zip(*self._fetch(query, start, end), strict=True)) or [()] * 13
+        columns = list(zip(*self._fetch(query, start, end), strict=True)) or [()] * 14
         time, risk, flagged, live, live_risk, live_flagged, counts, outcome = (
             np.array(column, float) for column in columns[:8]
         )
@@ -112,6 +114,7 @@ class VersionLog:
             live=live == 1,
             live_risk=live_risk,
             live_flagged=live_flagged,
+            prediction_id=np.array(columns[13], object),
             patient=patient,
             encounter=encounter,
             # Where only events are sent, only events would have their attributes, and fill a subgroup.

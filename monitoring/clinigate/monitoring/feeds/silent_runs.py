@@ -57,7 +57,11 @@ def of_log(
     scale: Scale = "points" if manifest.points else "probability"
     stated = manifest.vendor.scale if manifest.vendor else None
     return Study(
-        frame, *with_thresholds(cohort, typed, stated, stated or scale), candidate, gap=_gap(cohort, rows)
+        frame,
+        *with_thresholds(cohort, typed, stated, stated or scale),
+        candidate,
+        gap=_gap(cohort, rows),
+        prediction_ids=rows.prediction_id,
     )
 
 
