@@ -93,6 +93,13 @@ def append_new(store: Store, rows: Sequence[Logged]) -> int:
         return connection.exec_driver_sql(statement, list(map(tuple, rows))).rowcount
 
 
+def keep_answer(store: Store, retry: Retry, body: bytes) -> None:
+    """For a request that logs no prediction, such as an outcome."""
+    statement = _statement(answers.name, (*Retry._fields, "at", "body"), 1)
+    with store.transaction() as connection:
+        connection.exec_driver_sql(f"{statement} ON CONFLICT DO NOTHING", (*retry, time.time(), body))
+
+
 def earlier_answer(store: Store, retry: Retry) -> Answer | None:
     with store.connect() as connection:
         return _answers(connection, [retry]).get(retry[:2])

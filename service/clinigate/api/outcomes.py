@@ -21,7 +21,7 @@ from clinigate.monitoring.feeds.statements import Statement
 from clinigate.store import predictions
 from clinigate.store.database import Store
 from clinigate.store.keys import Key
-from clinigate.store.predictions import Answer, Entry
+from clinigate.store.predictions import Answer
 
 UNMATCHED = "No prediction has this id yet. The outcome is kept, and will be matched if one comes"
 EARLY = "The event is dated before the prediction, so it counts as neither an event nor a non-event"
@@ -52,7 +52,7 @@ class OutcomeDesk:
                 raise result
             answer = to_json(_shown(result))
         if retry:
-            predictions.append(self._store, [Entry([], answer, retry)])
+            predictions.keep_answer(self._store, retry, answer)
         return answer
 
     def _many(self, request: ManyOutcomes, caller: Key) -> dict[str, Any]:
