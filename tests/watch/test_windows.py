@@ -165,3 +165,14 @@ def test_a_mistyped_year_raises_nothing_and_hides_nothing(site, days):
     assert result.alerts == []
     assert result.windows[-1].start == day(28).date()
     assert [alert.kind for alert in site.check(38).alerts] == ["volume"]
+
+
+def test_an_unsynced_transaction_is_whole_and_leaves_the_next_write_synced(site):
+    store = site.store
+    for mark, fails in ((1, False), (2, True)):
+        with suppress(ZeroDivisionError), store.unsynced_transaction() as connection:
+            connection.execute(tables.marks.insert().values(mark=mark, prediction=0, outcome=0))
+            assert 1 / (not fails)
+        with store.connect() as connection:
+            assert connection.exec_driver_sql("PRAGMA synchronous").scalar() == 2  # FULL
+        assert site.run(tables.marks.select()) == [(1, 0, 0)]

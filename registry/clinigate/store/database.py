@@ -85,6 +85,19 @@ class Store:
             connection.exec_driver_sql("BEGIN IMMEDIATE")
             yield connection
 
+    @contextmanager
+    def unsynced_transaction(self) -> Iterator[Connection]:
+        """For what can be worked out again. A power cut may undo it whole, but nobody waits for a sync."""
+        with self.connect() as connection:
+            connection.exec_driver_sql("PRAGMA synchronous = NORMAL")
+            try:
+                connection.exec_driver_sql("BEGIN IMMEDIATE")
+                yield connection
+                connection.commit()
+            finally:
+                connection.rollback()
+                connection.exec_driver_sql("PRAGMA synchronous = FULL")
+
     def _migrate(self) -> None:
         from alembic import command, config, util
 

@@ -3,6 +3,7 @@
 Several processes may do so at once: a step is worked out unlocked, and kept only if no other came first.
 """
 
+import time
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -30,6 +31,8 @@ from clinigate.store.database import Store
 from clinigate.store.refusals import HOUR
 
 ROWS_A_STEP = 500
+# While requests are coming, a step holds the write lock for under a millisecond, and a fifth of the time.
+ROWS_IN_TRAFFIC, REST_IN_TRAFFIC, QUIET_SECONDS = 50, 4, 5
 _WRITES = {
     "added": "INSERT INTO followed VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
     "judged": "UPDATE followed SET counts = ?, outcome = ?, attributes = ? WHERE id = ?",
@@ -63,29 +66,39 @@ def catch_up(store: Store) -> None:
     with store.connect() as connection:
         last_prediction, last_outcome = marks.newest(connection)
         while True:
-            before = marks.progress(connection)
+            before, in_traffic = marks.progress(connection), _in_traffic(connection)
+            most = ROWS_IN_TRAFFIC if in_traffic else ROWS_A_STEP
             if before.prediction < last_prediction:
-                news, after = _new_predictions(connection, before)
+                news, after = _new_predictions(connection, before, most)
             elif before.outcome < last_outcome:
-                news, after = _new_statements(connection, before)
+                news, after = _new_statements(connection, before, most)
             else:
                 return
             step = _Step()
             for model, new in news.items():
                 _work_out(connection, model, new, store.settings.zone, step)
-            with store.transaction() as writer:
+            with store.unsynced_transaction() as writer:
+                locked_at = time.monotonic()
                 if marks.progress(writer) == before:
                     _write(writer, step, marks.advance(writer, after))
+            if in_traffic:
+                time.sleep(REST_IN_TRAFFIC * (time.monotonic() - locked_at))
+
+
+def _in_traffic(connection: Connection) -> bool:
+    """Rows from a file have no key."""
+    newest = fetch(connection, "SELECT at, key_id FROM predictions ORDER BY id DESC LIMIT 1")
+    return any(key_id and abs(time.time() - at) < QUIET_SECONDS for at, key_id in newest)
 
 
 def _new_predictions(
-    connection: Connection, before: marks.Progress
+    connection: Connection, before: marks.Progress, most: int
 ) -> tuple[dict[str, _News], marks.Progress]:
     query = (
         "SELECT id, model, version, as_of, encounter_id, patient_id, prediction_id, risk "
         "FROM predictions WHERE id > ? ORDER BY id LIMIT ?"
     )
-    rows = fetch(connection, query, before.prediction, ROWS_A_STEP)
+    rows = fetch(connection, query, before.prediction, most)
     news: dict[str, _News] = defaultdict(_News)
     for place, model, version, as_of, encounter, patient, prediction_id, risk in rows:
         stay = fold_id(encounter), fold_id(patient)
@@ -98,12 +111,12 @@ def _new_predictions(
 
 
 def _new_statements(
-    connection: Connection, before: marks.Progress
+    connection: Connection, before: marks.Progress, most: int
 ) -> tuple[dict[str, _News], marks.Progress]:
     query = (
         "SELECT id, model, prediction_id, encounter, patient FROM outcomes WHERE id > ? ORDER BY id LIMIT ?"
     )
-    rows = fetch(connection, query, before.outcome, ROWS_A_STEP)
+    rows = fetch(connection, query, before.outcome, most)
     news: dict[str, _News] = defaultdict(_News)
     for _, model, prediction_id, encounter, patient in rows:
         if encounter:
