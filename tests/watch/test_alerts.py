@@ -109,6 +109,18 @@ def test_the_time_before_a_rollback_is_not_silence(site):
     assert site.check(36).alerts == []
 
 
+@pytest.mark.parametrize("stops", [21, 22])
+def test_traffic_that_stops_with_a_new_version_is_judged_by_the_old_ones(site, stops):
+    site.log(patients(0, 21))
+    site.add(on=21)
+    if stops > 21:
+        site.log(patients(21, stops))
+    assert site.check(stops + 0.01, "readmission@2").alerts == []
+    for on in (24, 60):
+        assert site.check(on, "readmission@2").state == "alert"
+    assert [(alert.version, alert.kind, alert.state) for alert in site.alerts()] == [(2, "volume", "open")]
+
+
 def test_the_wait_for_a_weekly_delivery_is_not_silence_until_it_is_late(site):
     for week in range(4):
         site.log(patients(7 * week, 7 * week + 7))

@@ -13,6 +13,7 @@ from clinigate.monitoring.watch import checking, schedule
 from clinigate.monitoring.watch.results import read_standings
 from clinigate.monitoring.watch.watched import WatchedVersion
 from clinigate.store import tables
+from tests.handmade import record
 from tests.servers import eventually, serving
 from tests.watch.sites import day, patients, today
 
@@ -38,6 +39,7 @@ def test_a_check_is_due_after_its_interval_a_promotion_or_an_interruption(site):
     assert due(0)
     site.check(1)
     assert [due(0), due(59), due(60), due(-600)] == [False, False, True, True]
+    record("readmission@1")
     site.promote("readmission@1")
     assert due(0)
     site.check(1)
@@ -90,6 +92,7 @@ def test_a_version_that_kills_its_process_rests_while_the_others_are_checked(bro
     assert schedule.DUTY.due(broken.store)  # its alert must be closed
 
 
+@pytest.mark.slow
 def test_a_server_with_two_workers_checks_by_itself_and_its_alerts_can_be_answered(broken):
     with serving(broken.home, "--workers", "2") as server:
         analyst = server.bearer("analyst")

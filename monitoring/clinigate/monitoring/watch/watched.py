@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from datetime import UTC, date, datetime, timedelta
 from functools import cached_property
+from itertools import chain
 
 import numpy as np
 from sqlalchemy import func, select
@@ -17,6 +18,7 @@ from clinigate.monitoring.rules import Rules
 from clinigate.monitoring.summarising import summarise
 from clinigate.monitoring.summary import Summary
 from clinigate.monitoring.watch.absences import awaiting_delivery, out_of_service
+from clinigate.monitoring.watch.succession import with_inherited_volume
 from clinigate.registry import Registry, Version
 from clinigate.registry.promotion import Promotion
 from clinigate.store.refusals import HOUR, read_refusals
@@ -30,7 +32,7 @@ class WatchedVersion:
         self, registry: Registry, version: Version, promotion: Promotion, primary: Version, now: datetime
     ) -> None:
         """`primary` answers the model's requests: the live version or, in a silent run, the oldest shadow."""
-        self.store, self.now = registry.store, now
+        self._registry, self.store, self.now = registry, registry.store, now
         self.version, self.promotion, self.primary = version, promotion, primary
         self.log = VersionLog(registry, version)
         manifest, settings = self.log.manifest, self.store.settings
@@ -94,15 +96,12 @@ class WatchedVersion:
         return ([part] if part else []) + [summary for summary in summaries if summary.start > start]
 
     def assess(self, summaries: Sequence[Summary], pauses: Sequence[Span] = ()) -> Monitoring:
-        return assess(
-            summaries,
-            self.reference,
-            self.rules,
-            self.now,
-            title=str(self.version),
-            until=self.left,
-            pauses=[*self._pauses, *pauses],
+        pauses, title = [*self._pauses, *pauses], str(self.version)
+        result = assess(
+            summaries, self.reference, self.rules, self.now, title=title, until=self.left, pauses=pauses
         )
+        refusals = list(chain.from_iterable(self.refusals.values()))
+        return with_inherited_volume(result, self._registry, self.log, self.rules, refusals, pauses)
 
     def _began(self, edge: datetime) -> datetime:
         """Predictions dated before `edge`, such as one with a mistyped year, play no part."""
