@@ -1,14 +1,16 @@
+import re
 import shlex
 import signal
 import subprocess
 
 import httpx
 
+from clinigate import sdk
 from tests.conftest import CLINIGATE
 from tests.servers import answers, eventually
 
 
-def test_the_demo_fails_repairs_passes_and_prints_a_curl_line_that_works(home, tmp_path):
+def test_the_demo_fails_repairs_passes_catches_three_faults_and_prints_lines_that_work(home, tmp_path):
     output = tmp_path / "printed"
     with output.open("w") as printed:
         demo = subprocess.Popen(
@@ -22,6 +24,7 @@ def test_the_demo_fails_repairs_passes_and_prints_a_curl_line_that_works(home, t
         with httpx.Client(trust_env=False) as http:
             eventually(lambda: answers(http, url.replace("/predict", "/health/ready")))
             answer = http.post(url, content=body, headers=[authorization.split(": ")]).json()
+            page = http.get(re.search(r"http\S+/dashboard/link/\S+", story)[0], follow_redirects=True)
     finally:
         demo.send_signal(signal.SIGINT)
         status = demo.wait(40)
@@ -29,6 +32,20 @@ def test_the_demo_fails_repairs_passes_and_prints_a_curl_line_that_works(home, t
     assert 0 < answer["risk"] < 1
     assert "simulated" in answer["warnings"][0]
     assert not home.exists()
+    assert page.url.path == "/dashboard"
+    assert "vendor-risk" in page.text
+
+    found = sdk.list_alerts(resolved=True, home=tmp_path / "demo")
+    assert {(alert.kind, alert.subject, alert.finding.cause, alert.state) for alert in found.alerts} >= {
+        ("missingness", "creatinine", "blank feed", "resolved"),
+        ("calibration", "overall", "model", "open"),
+        ("drift", "haemoglobin", "unit change", "open"),
+    }
+    assert all(alert.finding.title in story for alert in found.alerts)
+    assert [(checks.model, checks.state) for checks in found.checks] == [
+        ("readmission", "alert"),
+        ("vendor-risk", "ok"),
+    ]
 
 
 def test_the_demo_keeps_out_of_a_folder_that_is_in_use(cli, tmp_path):
