@@ -293,3 +293,12 @@ def test_a_skipped_month_of_events_is_noticed(site):
     site.tell(events(3), events_only=True)
     site.tell(events(4), events_only=True, complete_through="2025-04-30")
     assert site.outcomes()[:120] == ([1] * 10 + [0] * 30) * 3
+
+
+def test_skipped_months_are_noticed_in_a_list_with_no_dates(site):
+    events = months_of_visits(site)
+    site.tell(events(1), events_only=True, complete_through="2025-01-31")
+    with pytest.raises(sdk.BadInput, match="since 2025-02-05"):
+        site.tell(
+            {"encounter_id": events(6)["encounter_id"]}, events_only=True, complete_through="2025-06-30"
+        )

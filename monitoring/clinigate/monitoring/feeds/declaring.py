@@ -85,13 +85,13 @@ def _check_start(
     """With no first day it reaches back, perhaps over months whose events were never sent."""
     model, _, end, _ = declaration
     with store.connect() as connection:
-        if last := _last_before(connection, model, end):
-            new = [said.occurred_at for said, _ in events if said.occurred_at]
-            since = _quiet_after(connection, model, (last[1], end), new)
-        else:
-            new = [result.as_of for _, result in events if isinstance(result, Receipt) and result.as_of]
-            since = _quiet_at_first(connection, model, end, new)
-    if since is not None:
+        last = _last_before(connection, model, end)
+        span = last[1] if last else -math.inf, end
+        dates = [said.occurred_at for said, _ in events if said.occurred_at]
+        scored = [result.as_of for _, result in events if isinstance(result, Receipt) and result.as_of]
+        since = _late_dates(connection, model, span, dates) if last else None
+        since = since or _late_predictions(connection, model, span, scored)
+    if since:
         day = datetime.fromtimestamp(since, store.settings.zone).date()
         raise BadInput(
             f"This would declare that every event since {day} has been sent, but there is none for a long "
@@ -100,20 +100,27 @@ def _check_start(
         )
 
 
-def _quiet_at_first(connection: Connection, model: str, end: float, new: Sequence[float]) -> float | None:
-    """The time of the first prediction, if too many follow it before one has an event."""
-    own = "FROM followed WHERE model = ? AND version = ? AND as_of < ? AND counts"
+def _late_predictions(
+    connection: Connection, model: str, span: marks.Span, new: Sequence[float]
+) -> float | None:
+    """The time of the span's first prediction, if too many follow it before one has an event."""
+    own = "FROM followed WHERE model = ? AND version = ? AND as_of >= ? AND as_of < ? AND counts"
+    since, end = span
+    new = [as_of for as_of in new if as_of >= since]
     start = first = math.inf
     versions, told = read_rules(connection, model), len(new)
     for version in versions:
         query = (
             "SELECT min(as_of), min(as_of) FILTER (WHERE outcome = 1), count(*) FILTER (WHERE outcome = 1)"
         )
-        ((began, event, count),) = fetch(connection, f"{query} {own}", model, version, end)
+        ((began, event, count),) = fetch(connection, f"{query} {own}", model, version, *span)
         start, first, told = min(start, began or math.inf), min(first, event or math.inf), max(told, count)
     first = min([first, *new, end])
     quiet, everyone = (
-        sum(fetch(connection, f"SELECT count(*) {own}", model, version, until)[0][0] for version in versions)
+        sum(
+            fetch(connection, f"SELECT count(*) {own}", model, version, since, until)[0][0]
+            for version in versions
+        )
         for until in (first, end)
     )
     if first - start < LONG_QUIET:
@@ -122,7 +129,7 @@ def _quiet_at_first(connection: Connection, model: str, end: float, new: Sequenc
     return start if unlikely else None
 
 
-def _quiet_after(connection: Connection, model: str, span: marks.Span, new: Sequence[float]) -> float | None:
+def _late_dates(connection: Connection, model: str, span: marks.Span, new: Sequence[float]) -> float | None:
     """The end of the last declaration, if the dated events since then begin too late."""
     start, end = span
     query = "SELECT occurred_at FROM outcomes WHERE model = ? AND event AND occurred_at >= ?"
