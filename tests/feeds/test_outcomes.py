@@ -302,3 +302,12 @@ def test_skipped_months_are_noticed_in_a_list_with_no_dates(site):
         site.tell(
             {"encounter_id": events(6)["encounter_id"]}, events_only=True, complete_through="2025-06-30"
         )
+
+
+def test_readmissions_listed_under_their_own_encounter_ids_declare_nothing(site):
+    site.visits("first stay", as_of="2025-03-01T10:00")
+    site.visits("second stay", as_of="2025-03-20T10:00")
+    events = {"encounter_id": ["second stay"], "event_date": ["2025-03-15"]}
+    with pytest.raises(sdk.BadInput, match="not of the stay that the event began"):
+        site.tell(events, events_only=True, complete_through="2025-06-30")
+    assert site.outcomes() == [None, None]

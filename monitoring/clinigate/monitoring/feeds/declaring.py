@@ -64,7 +64,9 @@ def check_events(
 
 def _check_ids(store: Store, declaration: Declaration, receipts: Sequence[Receipt | Rejection]) -> None:
     """Events under another kind of id would leave every patient a non-event."""
-    if not receipts or any(isinstance(result, Rejection) or result.matched for result in receipts):
+    if not receipts or any(
+        isinstance(result, Rejection) or (result.matched and not result.early) for result in receipts
+    ):
         return
     model, start, end, horizon_days = declaration
     query = "SELECT 1 FROM followed WHERE model = ? AND version = ? AND as_of >= ? AND as_of < ? LIMIT 1"
@@ -73,9 +75,10 @@ def _check_ids(store: Store, declaration: Declaration, receipts: Sequence[Receip
         span = max(start, fresh), end - horizon_days * DAY
         if any(fetch(connection, query, model, version, *span) for version in read_rules(connection, model)):
             raise BadInput(
-                f"None of these events matches a prediction of {model}, so every patient would count as a "
-                "non-event. Check that the ids are those sent with the predictions. If there really was no "
-                "event, declare with an empty list."
+                f"None of these events follows a prediction of {model}, so every patient would count as a "
+                "non-event. Check that the ids are those sent with the predictions: of the stay that was "
+                "scored, and not of the stay that the event began. If there really was no event, declare "
+                "with an empty list."
             )
 
 
