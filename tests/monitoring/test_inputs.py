@@ -193,3 +193,13 @@ def test_drift_that_hovers_about_the_limit_is_one_alert(tables, monitor, raised)
     reference, now = tables()
     now["sodium"] += np.where(now.time.dt.isocalendar().week % 3 == 0, 1.6, 0.2)
     assert raised(monitor(now, reference)) == [("drift", "sodium")]
+
+
+@pytest.mark.parametrize("options", [{"window": "day"}, {"since": "2025-01-11"}])
+def test_a_weekend_on_its_own_is_not_drift(tables, monitor, raised, options):
+    reference, now = tables()
+    for table in (reference, now):
+        table.loc[table.time.dt.day_of_week > 4, "heart_rate"] += 20
+    assert monitor(now, reference, **options).alerts == []
+    now.loc[now.time >= FAULT, "creatinine"] *= 88.4
+    assert raised(monitor(now, reference, **options)) == [("drift", "creatinine")]

@@ -43,6 +43,12 @@ def test_silence_holds_for_as_long_as_it_lasts():
     assert result.windows[-1].score.state == "too little data"
 
 
+def test_a_feed_that_stops_in_its_first_week():
+    rows = year().take(year().time < moment(START + timedelta(4)))
+    assert checked(rows, START + timedelta(8)).alerts == []
+    assert [alert.kind for alert in checked(rows, START + timedelta(12)).alerts] == ["volume"]
+
+
 def test_silence_ends_when_requests_return_and_a_pause_is_no_silence():
     rows = year().take(~during(9))
     (alert,) = checked(rows).alerts

@@ -1,6 +1,6 @@
 """From a version's summaries to the result. The same for a file as for the log."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from datetime import datetime
 
 from clinigate.monitoring.checks import Checks
@@ -11,12 +11,12 @@ from clinigate.monitoring.reference import Reference
 from clinigate.monitoring.result import Baseline, Check, Finding, Monitoring, State
 from clinigate.monitoring.rules import Rules
 from clinigate.monitoring.summary import Summary
-from clinigate.monitoring.windows import OF_COLUMNS, OF_OUTCOMES, OF_VOLUME, Windows, worst
+from clinigate.monitoring.windows import OF_OUTCOMES, OF_VOLUME, Windows, worst
 
 NO_REFERENCE = "There is no reference cohort, so drift and missingness are not checked. Validate and promote."
 REASONS: dict[tuple[str, State], str] = {
     ("volume", "ok"): "Requests are coming as usual.",
-    ("volume", "too little data"): "A week of traffic is needed to know what is usual.",
+    ("volume", "too little data"): "Too little traffic so far to know what is usual.",
     ("inputs", "ok"): "No input has moved far from the reference.",
     ("inputs", "too little data"): "Too few patients so far to rule out drift.",
     ("inputs", "not checked"): "No inputs are watched.",
@@ -72,37 +72,35 @@ def assess(
 
 
 def _checks(windows: Windows) -> dict[str, Check]:
+    reference, newest = windows.history.reference, windows.all[-1]
+    latest = next((window for window in reversed(windows.all) if window.finished), newest)
     holding = [problem for problem in windows.checks.problems if problem.timing.ended_at is None]
-    reference = windows.history.reference
-    latest = next((window for window in reversed(windows.all) if window.finished), windows.all[-1])
-
-    def check(
-        name: str, states: Iterable[State], kinds: Collection[str], subjects: Collection[str] | None = None
-    ) -> Check:
-        own = [
-            at.title for at in holding if at.kind in kinds and (subjects is None or at.subject in subjects)
-        ]
-        if own:
-            return Check(state="alert", reason=f"{'; '.join(own[:3])}.")
-        # A window keeps its mark after the alert has ended.
-        now: dict[State, State] = {"alert": "ok", "in progress": "too little data"}
-        state = worst(now.get(state, state) for state in states)
-        return Check(state=state, reason=REASONS[name, state])
-
-    return {
-        "volume": check(
-            "volume",
-            [windows.all[-1].volume.state if windows.all[-1].volume.usual else latest.volume.state],
-            OF_VOLUME,
-        ),
-        "inputs": check(
-            "inputs", _typical([at.state for at in latest.inputs.values()]), OF_COLUMNS, reference.inputs
-        ),
-        "score": check(
-            "score", [latest.score.state], [*OF_COLUMNS, "alert_rate"], [reference.score.name, "overall"]
-        ),
-        "outcomes": check("outcomes", [_outcomes(windows)], OF_OUTCOMES),
+    titles: dict[str, list[str]] = {"volume": [], "inputs": [], "score": [], "outcomes": []}
+    for problem in holding:
+        if problem.kind in OF_VOLUME or problem.kind in OF_OUTCOMES:
+            titles["volume" if problem.kind in OF_VOLUME else "outcomes"].append(problem.title)
+        else:
+            titles["inputs" if problem.subject in reference.inputs else "score"].append(problem.title)
+    states = {
+        "volume": [(newest if newest.volume.usual else latest).volume.state],
+        "inputs": _typical([column.state for column in latest.inputs.values()]),
+        "score": [latest.score.state],
+        "outcomes": [_outcomes(windows)],
     }
+    return {name: _check(name, titles[name], states[name]) for name in titles}
+
+
+def _check(name: str, alerts: list[str], states: list[State]) -> Check:
+    if alerts:
+        return Check(state="alert", reason=_listed(alerts))
+    # A window keeps its mark after the alert has ended.
+    now: dict[State, State] = {"alert": "ok", "in progress": "too little data"}
+    state = worst(now.get(state, state) for state in states)
+    return Check(state=state, reason=REASONS[name, state])
+
+
+def _listed(titles: list[str]) -> str:
+    return "; ".join(titles[:3]) + (f"; and {len(titles) - 3} more." if len(titles) > 3 else ".")
 
 
 def _typical(states: list[State]) -> list[State]:
@@ -129,8 +127,7 @@ def _state(checks: dict[str, Check]) -> State:
 
 def _summary(state: State, holding: list[Finding], checks: dict[str, Check]) -> str:
     if holding:
-        more = f", and {len(holding) - 3} more" if len(holding) > 3 else ""
-        return f"{'; '.join(alert.title for alert in holding[:3])}{more}."
+        return _listed([alert.title for alert in holding])
     if not checks:
         return "There are no predictions yet."
     if state == "not checked":

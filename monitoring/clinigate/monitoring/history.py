@@ -15,9 +15,11 @@ from clinigate.monitoring.rules import Rules
 from clinigate.monitoring.summarising import hours_in
 from clinigate.monitoring.summary import Counted, Hourly, Summary
 from clinigate.stats.counts import ratio
+from clinigate.stats.patients import Flags
 
 Span = tuple[datetime, datetime]
 NOTHING = Counted()
+LONG_WEEKEND = 96  # hours
 
 
 class Step(NamedTuple):
@@ -101,6 +103,13 @@ class History:
     def refused(self) -> Floats:
         by_hour = (zip(*summary.refused.values(), strict=True) for summary in self.summaries)
         return self.hourly(list(map(sum, hours)) for hours in by_hour)
+
+    @cached_property
+    def comparable(self) -> Flags:
+        """The finished windows, once traffic has covered more than a long weekend."""
+        began = self.counted.astype(bool).argmax()
+        comparable: Flags = self.finished & (self.offsets[1:] - began > LONG_WEEKEND)
+        return comparable
 
     @cached_property
     def clustering(self) -> Floats:

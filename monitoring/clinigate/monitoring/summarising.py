@@ -7,7 +7,6 @@ from datetime import UTC, date, datetime
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from clinigate import stats
 from clinigate.monitoring.levels import matched, subgroups_of
@@ -17,12 +16,12 @@ from clinigate.monitoring.rules import Rules
 from clinigate.monitoring.summary import Counted, Hourly, Labelled, Paired, Summary
 from clinigate.monitoring.tallies import by_level, tally, weighted_variance
 from clinigate.stats.cusum import cusum_weights
+from clinigate.stats.patients import Flags, Indexes
 
 HOUR = np.timedelta64(1, "h")
 ODDS = ((1.25, 1.875), (1 / 1.25, 1 / 1.875))  # for each CUSUM, the odds ratio tolerated and the one sought
 BIN_WIDTH = 0.1  # in log-odds
 MOST_NEW_LEVELS = 10
-Indexes = NDArray[np.intp]
 
 
 def moment(instant: datetime) -> np.datetime64:
@@ -96,7 +95,7 @@ def clustering(rows: Rows) -> float:
     return float(np.square(np.unique(rows.patient, return_counts=True)[1]).sum() / len(rows))
 
 
-def with_outcomes(rows: Rows) -> NDArray[np.bool_]:
+def with_outcomes(rows: Rows) -> Flags:
     return ~np.isnan(rows.score + (np.nan if rows.outcome is None else rows.outcome))
 
 
@@ -147,7 +146,7 @@ def _refused(refusals: Sequence[Refusal], first: np.datetime64, length: int) -> 
     return counts
 
 
-def _labelled(rows: Rows, high: NDArray[np.bool_], reference: Reference, not_risks: str | None) -> Labelled:
+def _labelled(rows: Rows, high: Flags, reference: Reference, not_risks: str | None) -> Labelled:
     if not (known := with_outcomes(rows)).any():
         return Labelled()
     rows = rows if known.all() else rows.take(known)

@@ -28,7 +28,7 @@ from clinigate.validation.drift import LARGE
 FEWEST_ROWS, ENOUGH_ROWS = 20, 750  # at 750, a large distance is about what is significant
 MUST_SEE = 0.20  # a column is "ok" only if a shift of half a standard deviation would show
 VANISHED, RAREST_MISSED, ENOUGH_TO_MISS = 0.1, 0.01, 3000
-RATE_LARGE, ENOUGH_FLAGGED = 1.5, 300
+RATE_LARGE, FEWEST_FLAGGED, ENOUGH_FLAGGED = 1.5, 50, 300
 
 
 class Drift:
@@ -50,11 +50,12 @@ class Drift:
         self.pooled, self.pooled_counts = at - first + 1, sums[:, :-3]
         self.distances = self._distance(sums)
         self.enough = 2 * (MUST_SEE * np.sqrt(self._worth(sums)) - self._chance) >= self._critical
+        self.enough &= history.comparable
 
     def _pooled(self, enough: float) -> Pools:
         history = self.history
         starts = last_windows(self.rows / history.clustering.round(), enough, history.rules)
-        return Pools(self._table, starts, history.finished & (self.rows > 0))
+        return Pools(self._table, starts, history.comparable & (self.rows > 0))
 
     def _shares(self, sums: Floats) -> Floats:
         return ratio(sums[..., :-3], sums[..., -3:-2])
@@ -182,8 +183,11 @@ class AlertRates:
         self._expected = ((self.usual or 0) * reference.rows + 0.5) / (reference.rows + 1)
         starts = last_windows(self.scored * self._expected, ENOUGH_FLAGGED, history.rules)
         table = np.column_stack([self.flagged, history.sizes(self.scored)])
-        self._pools = Pools(table, starts, history.finished & (self.scored > 0))
-        self.enough = self._pools.sums(starts[-1], np.arange(len(table)))[:, 1] * self._expected >= 50
+        self._pools = Pools(table, starts, history.comparable & (self.scored > 0))
+        self.enough = (
+            self._pools.sums(starts[-1], np.arange(len(table)))[:, 1] * self._expected >= FEWEST_FLAGGED
+        )
+        self.enough &= history.comparable
 
     def _judge(self, sums: Floats) -> tuple[Floats, Floats]:
         rate = ratio(sums[..., 0], sums[..., 1])

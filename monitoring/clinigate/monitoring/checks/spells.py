@@ -10,15 +10,13 @@ from datetime import datetime
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from clinigate.monitoring.history import Step
 from clinigate.monitoring.result import Cause, Kind
 from clinigate.monitoring.rows import Floats
 from clinigate.monitoring.rules import Rules
+from clinigate.stats.patients import Flags, Indexes
 
-Indexes = NDArray[np.intp]
-Flags = NDArray[np.bool_]
 Judge = Callable[[Floats], tuple[Floats, Floats]]
 """From pooled sums, along the last axis, to z and the size of the change, where 1 is large."""
 LINGERING_Z, LINGERING_SIZE = 0.5, 0.6  # as shares of what begins a spell
@@ -179,7 +177,9 @@ def _strongest(judged: tuple[Floats, Floats]) -> int:
 
 
 def pool_lengths(rules: Rules) -> list[int]:
-    return [2**power for power in range(9) if 2**power <= LONGEST_POOL * rules.windows_a_year]
+    """Days are pooled in whole weeks, since a weekend's patients are unlike the reference as a whole."""
+    lengths = (2**power * (7 if rules.window == "day" else 1) for power in range(6))
+    return [length for length in lengths if length <= LONGEST_POOL * rules.windows_a_year]
 
 
 def patience(rules: Rules) -> int:
@@ -193,8 +193,9 @@ def tests_a_year(rules: Rules) -> int:
 def last_windows(amounts: Floats, enough: float, rules: Rules) -> Indexes:
     """The last window, the last two, four and so on, until they hold `enough`."""
     running, at = np.append(0, amounts.cumsum()), np.arange(len(amounts))
-    starts = [at]
-    for length in pool_lengths(rules)[1:]:
+    shortest, *longer = pool_lengths(rules)
+    starts = [np.maximum(at - shortest + 1, 0)]
+    for length in longer:
         if not (short := running[1:] - running[starts[-1]] < enough).any():
             break
         starts.append(np.where(short, np.maximum(at - length + 1, 0), starts[-1]))

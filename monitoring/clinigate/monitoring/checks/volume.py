@@ -6,23 +6,33 @@ may have two such days more.
 
 import math
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
 from clinigate.monitoring.checks.budget import HOURS_A_YEAR, critical
-from clinigate.monitoring.checks.spells import Flags, Problem, Spell, Timing, percent, runs
+from clinigate.monitoring.checks.spells import Problem, Spell, Timing, percent, runs
 from clinigate.monitoring.history import History
 from clinigate.monitoring.result import PREDICTIONS
 from clinigate.monitoring.rows import Floats
 from clinigate.stats.counts import count_z
+from clinigate.stats.patients import Flags
 
 DAY, WEEK, BASELINE_WEEKS = 24, 168, 13
 SHORTEST_SILENCE, SILENT_REQUESTS, FEWEST_ACTIVE_DAYS = 6, 40, 3
 HOLIDAYS, HOLIDAY_REQUESTS, LONGEST_LULL = 2, 10, 3  # days a week, requests, days
-# Hours pooled, and weeks of baseline needed. Then, as shares of the least that such a span usually brings,
-# what is tolerated and what is large.
-FALLS = ((DAY, 2, 0.5, 0.25), (3 * DAY, 2, 0.6, 0.4), (WEEK, 2, 0.8, 0.5), (3 * WEEK, 4, 0.85, 0.7))
-RISE = (WEEK, 4, 1.25, 1.75)
+
+
+class Rule(NamedTuple):
+    hours: int
+    weeks_needed: int
+    tolerated: float
+    large: float
+    """Both are shares of the least that so many hours usually bring or, above 1, of the usual."""
+
+
+SLOW_FALL, RISE = Rule(3 * WEEK, 4, 0.85, 0.65), Rule(WEEK, 4, 1.25, 1.75)
+RULES = (Rule(DAY, 2, 0.5, 0.25), Rule(3 * DAY, 2, 0.6, 0.4), Rule(WEEK, 2, 0.8, 0.5), SLOW_FALL, RISE)
 
 
 class Traffic:
@@ -74,8 +84,10 @@ class Traffic:
     def _longest_gap(self, before: slice) -> float:
         seen, served = self.seen[before], np.count_nonzero(~self._excused[before])
         days = np.count_nonzero(np.diff(np.flatnonzero(seen) // DAY)) + 1
-        if served < WEEK or days < FEWEST_ACTIVE_DAYS:
+        if days < FEWEST_ACTIVE_DAYS or seen.sum() < SILENT_REQUESTS:
             return math.inf
+        if served < WEEK:
+            return WEEK
         # A quiet night may be the longest yet, so it must reach hours that bring requests even on a holiday.
         daily = seen[len(seen) % DAY :].reshape(-1, DAY)
         holiday = daily.sum(axis=0) / max(daily.sum(), 1) * np.quantile(daily.sum(axis=1), 0.1) / 2
@@ -104,26 +116,22 @@ class Traffic:
             last = spell.last
 
     def _judge(self, counts: Floats, week: slice, baseline: Floats) -> tuple[Flags, Flags]:
-        totals, days = (
-            baseline.sum(axis=1),
-            np.sort(np.median(baseline.reshape(-1, 7, DAY).sum(axis=2), axis=0)),
-        )
+        totals = baseline.sum(axis=1)
+        days = np.sort(np.median(baseline.reshape(-1, 7, DAY).sum(axis=2), axis=0))
         usual = float(np.median(totals))
         with_holidays = usual * (1 - (days[-HOLIDAYS:] - days[0]).sum() / max(days.sum(), 1))
         least = {DAY: days[0], 3 * DAY: 3 * days[0], WEEK: with_holidays, 3 * WEEK: 3 * usual}
         before = slice(max(week.start - BASELINE_WEEKS * WEEK, 0), week.start)
         # Patients who are scored many times, or sent in batches, make counts vary more than Poisson's.
         repeats = self.history.predictions[before].sum() / max(self.history.counted[before].sum(), 1)
-        scatter = (1.4826 * np.median(np.abs(totals - usual))) ** 2 / usual
         repeats *= self.history.hourly_clustering[week.start - 1]
-        z = critical("volume", HOURS_A_YEAR * (len(FALLS) + 1))
+        scatter = (1.4826 * np.median(np.abs(totals - usual))) ** 2 / usual  # from the median deviation
+        z = critical("volume", HOURS_A_YEAR * len(RULES))
         offset = max(week.start - 3 * WEEK, 0)
-        running, ends = (
-            np.append(0, counts[offset : week.stop].cumsum()),
-            np.arange(week.start, week.stop) + 1,
-        )
+        running = np.append(0, counts[offset : week.stop].cumsum())
+        ends = np.arange(week.start, week.stop) + 1
         hit, lingers = np.zeros((2, len(ends)), bool)
-        for hours, weeks, tolerated, large in (*FALLS, RISE):
+        for hours, weeks, tolerated, large in RULES:
             if len(baseline) >= weeks and least[hours] and hours >= 2 * self._gaps[before].max():
                 seen = running[ends - offset] - running[ends - offset - hours]
                 sign, expected = (1, usual) if large > 1 else (-1, least[hours])
@@ -141,7 +149,7 @@ class Traffic:
             self.paused[start : confirmed + 1] | (usual == 0), usual, self.seen[start : confirmed + 1]
         )
         spans = []
-        for beyond in (FALLS[-1][3] * usual - seen, seen - RISE[2] * usual):
+        for beyond in (SLOW_FALL.large * usual - seen, seen - RISE.tolerated * usual):
             running = np.append(0, beyond.cumsum())
             first = raised - start - int(running[raised - start :: -1].argmin())
             last = first + int(running[first + 1 :].argmax())
