@@ -203,3 +203,9 @@ def test_a_weekend_on_its_own_is_not_drift(tables, monitor, raised, options):
     assert monitor(now, reference, **options).alerts == []
     now.loc[now.time >= FAULT, "creatinine"] *= 88.4
     assert raised(monitor(now, reference, **options)) == [("drift", "creatinine")]
+
+
+def test_text_in_place_of_numbers_is_a_blank_feed(tables, monitor, raised):
+    reference, now = (table.rename(columns={"sodium": "sodium_last_week"}) for table in tables())
+    now["sodium_last_week"] = now.sodium_last_week.astype(str).mask(now.time >= FAULT, "see comment")
+    assert raised(monitor(now, reference)) == [("missingness", "sodium_last_week")]

@@ -79,10 +79,10 @@ def _numbers(here: Columns, there: Columns, name: str) -> SharedColumn | None:
     local, reference = (file.parse_numbers(file.cells(name)).allowing("%") for file in files)
     values = np.concatenate([local.values, reference.values])
     values = values[~np.isnan(values)]
-    if (
-        len(values) <= 9 * (local.unreadable.sum() + reference.unreadable.sum())
-        or np.isin(values, (0, 1)).all()
-    ):
+    # Where the reference has numbers, text that has taken their place is missing, however much of it.
+    in_reference = np.count_nonzero(~np.isnan(reference.values)) > 9 * reference.unreadable.sum()
+    in_both = len(values) > 9 * (local.unreadable.sum() + reference.unreadable.sum())
+    if not (in_reference or in_both) or np.isin(values, (0, 1)).all():
         return None
     # Row numbers and unnamed ids: whole numbers that never repeat.
     unrepeated = (len(np.unique(side.values)) > 0.98 * len(side.values) for side in (local, reference))

@@ -25,7 +25,10 @@ from clinigate.validation.planning import read_thresholds
 
 MOST_WINDOWS, FEWEST_REFERENCE_ROWS = 1100, 100
 # These change with time by their nature, so they would always seem to drift.
-CALENDAR = r"(.* )?(year|quarter|month|week|day|period|window)( (index|number|no|start))?"
+CALENDAR = (
+    r"((calendar|fiscal|iso|admit|admission|discharge|visit|score) )?"
+    r"(year|quarter|month|week|day|period|window)( (index|number|no|start))?"
+)
 AS_WRITTEN = "as written"
 
 
@@ -70,10 +73,8 @@ class Files:
         """Those to monitor, and why any others are not."""
         cohort = self.now
         assert cohort.time
-        times, no_patient = (
-            cohort.time.instant if zoned else cohort.time.local,
-            (Kind.NOT_A_PATIENT, Kind.INELIGIBLE),
-        )
+        times = cohort.time.instant if zoned else cohort.time.local
+        no_patient = (Kind.NOT_A_PATIENT, Kind.INELIGIBLE)
         excluded = {
             why.text: count for why, count in cohort.exclusions.counts().items() if why.kind in no_patient
         }
