@@ -47,6 +47,19 @@ def test_a_check_is_due_after_its_interval_a_promotion_or_an_interruption(site):
     assert due(0)
 
 
+def test_a_new_version_is_looked_at_sooner_until_it_has_traffic(site):
+    def due(minutes):
+        return bool(schedule.due_versions(site.store, day(minutes / 1440)))
+
+    site.check(0)
+    assert [due(0.9), due(1.1)] == [False, True]
+    site.check(8 / 1440)
+    assert [due(15), due(17)] == [False, True]
+    site.log(patients(0, 0.01, 1000))
+    site.check(17 / 1440)
+    assert [due(76), due(78)] == [False, True]
+
+
 def test_only_current_checks_are_green(site):
     now = today()
     site.log(patients(now - 90, now))

@@ -33,6 +33,7 @@ from clinigate.store.refusals import HOUR
 ROWS_A_STEP = 500
 # While requests are coming, a step holds the write lock for under a millisecond, and a fifth of the time.
 ROWS_IN_TRAFFIC, REST_IN_TRAFFIC, QUIET_SECONDS = 50, 4, 5
+UNHURRIED_ROWS_A_SECOND, UNHURRIED_SECONDS = 300, 900
 _WRITES = {
     "added": "INSERT INTO followed VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
     "judged": "UPDATE followed SET counts = ?, outcome = ?, attributes = ? WHERE id = ?",
@@ -61,10 +62,15 @@ class _Step:
     hours: set[tuple[str, int, int]] = field(default_factory=set)
 
 
-def catch_up(store: Store) -> None:
-    """Follow all that was stored before this call. The cost is that of what is new."""
+def catch_up(store: Store, unhurried: bool = False) -> None:
+    """Follow all that was stored before this call. The cost is that of what is new.
+
+    Where nobody is waiting, `unhurried` spreads the steps so that under one request in a hundred meets one.
+    """
     with store.connect() as connection:
         last_prediction, last_outcome = marks.newest(connection)
+        backlog = last_prediction + last_outcome - sum(marks.progress(connection)[1:])
+        pace = max(UNHURRIED_ROWS_A_SECOND, backlog / UNHURRIED_SECONDS)
         while True:
             before, in_traffic = marks.progress(connection), _in_traffic(connection)
             most = ROWS_IN_TRAFFIC if in_traffic else ROWS_A_STEP
@@ -82,7 +88,7 @@ def catch_up(store: Store) -> None:
                 if marks.progress(writer) == before:
                     _write(writer, step, marks.advance(writer, after))
             if in_traffic:
-                time.sleep(REST_IN_TRAFFIC * (time.monotonic() - locked_at))
+                time.sleep(most / pace if unhurried else REST_IN_TRAFFIC * (time.monotonic() - locked_at))
 
 
 def _in_traffic(connection: Connection) -> bool:

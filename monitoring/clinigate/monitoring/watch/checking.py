@@ -2,9 +2,10 @@
 
 import logging
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from datetime import UTC, datetime
+from functools import cache, partial
 
 from sqlalchemy import select
 
@@ -37,16 +38,18 @@ def check(
     store = registry.store
     outcomes: dict[Version, Monitoring | ClinigateError] = {}
     with _alone(store):
-        close_left_behind(store, now or datetime.now(UTC))
-        due = schedule.due_versions(store, now or datetime.now(UTC))
+        now = now or datetime.now(UTC)  # before the log is read, so that no hour is judged without its rows
+        follow = cache(partial(catch_up, store, unhurried=only_due))
+        close_left_behind(store, now)
+        due = schedule.due_versions(store, now)
         primaries: dict[str, Version] = {}
         for version, promotion in sorted(in_service(registry), key=lambda served: served[0].stage != "live"):
             primary = primaries.setdefault(version.model, version)
             if model in (None, version.model) and (not only_due or (version.model, version.version) in due):
-                outcomes[version] = _attempt(registry, version, promotion, primary, now)
+                outcomes[version] = _attempt(registry, version, promotion, primary, now, follow)
         for version, promotion in _still_maturing(registry, model):
             primary = version if promotion.stage == "live" else primaries.get(version.model, version)
-            outcomes[version] = _attempt(registry, version, promotion, primary, now)
+            outcomes[version] = _attempt(registry, version, promotion, primary, now, follow)
     return outcomes
 
 
@@ -64,13 +67,16 @@ def _still_maturing(registry: Registry, model: str | None) -> Iterator[tuple[Ver
 
 
 def _attempt(
-    registry: Registry, version: Version, promotion: Promotion, primary: Version, now: datetime | None
+    registry: Registry,
+    version: Version,
+    promotion: Promotion,
+    primary: Version,
+    now: datetime,
+    follow: Callable[[], None],
 ) -> Monitoring | ClinigateError:
-    # Before the log is read, so that no hour is judged without its predictions.
-    now = now or datetime.now(UTC)
     mark = schedule.begin_attempt(registry.store, version, now)
     try:
-        catch_up(registry.store)
+        follow()
         return _check(WatchedVersion(registry, version, promotion, primary, now), mark)
     except ClinigateError as error:
         failure = error

@@ -1,8 +1,9 @@
 """Which versions are due a check, and the record of each attempt."""
 
 from datetime import UTC, datetime, timedelta
+from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, exists, select
+from sqlalchemy import ColumnElement, Connection, Row, exists, select
 
 from clinigate.monitoring.watch.alerts import ACTIVE
 from clinigate.monitoring.watch.results import OF_VERSION
@@ -10,7 +11,7 @@ from clinigate.monitoring.watch.supervisor import Duty
 from clinigate.registry import Version
 from clinigate.store import outbox
 from clinigate.store.database import Store
-from clinigate.store.tables import alerts, checks, versions
+from clinigate.store.tables import alerts, checks, promotions, versions, window_summaries
 
 AFTER_A_FAILURE = timedelta(minutes=10)
 LEFT_BEHIND = ACTIVE & exists().where(
@@ -25,9 +26,14 @@ _ATTEMPTS = (
         *versions.c["model", "version"],
         (checks.c.promotion_id == versions.c.promotion_id).label("same_promotion"),
         *checks.c["attempted_at", "running", "error"],
+        promotions.c.at.label("promoted_at"),
+        exists()
+        .where(window_summaries.c.model == versions.c.model, window_summaries.c.version == versions.c.version)
+        .where(window_summaries.c.summary.is_not(None))
+        .label("has_traffic"),
     )
     .outerjoin_from(versions, checks, OF_VERSION)
-    .where(versions.c.promotion_id.is_not(None))
+    .join(promotions, promotions.c.id == versions.c.promotion_id)
 )
 _ANY_LEFT_BEHIND = select(alerts.c.id).where(LEFT_BEHIND).limit(1)
 
@@ -36,13 +42,18 @@ def due_versions(store: Store, now: datetime) -> set[tuple[str, int]]:
     every = timedelta(minutes=store.settings.check_minutes)
     with store.connect() as connection:
         rows = connection.execute(_ATTEMPTS).all()
-    due = set()
-    for row in rows:
-        # One that is marked as running was cut short, or will be done by the time that it is asked again.
-        at_once = row.attempted_at is None or row.running or not (row.same_promotion or row.error)
-        if at_once or abs(now - row.attempted_at) >= (min(every, AFTER_A_FAILURE) if row.error else every):
-            due.add((row.model, row.version))
-    return due
+    return {(row.model, row.version) for row in rows if _is_due(row, every, now)}
+
+
+def _is_due(row: Row[*tuple[Any, ...]], every: timedelta, now: datetime) -> bool:
+    # One that is marked as running was cut short, or will be done by the time that it is asked again.
+    if row.attempted_at is None or row.running or not (row.same_promotion or row.error):
+        return True
+    if row.error:
+        every = min(every, AFTER_A_FAILURE)
+    elif not row.has_traffic:  # someone is waiting to see its first predictions: 1, 2, 4 minutes and so on
+        every = min(every, max(every / 60, row.attempted_at - row.promoted_at))
+    return bool(abs(now - row.attempted_at) >= every)
 
 
 def row_of(model: str, version: int) -> ColumnElement[bool]:
