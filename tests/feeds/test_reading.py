@@ -93,10 +93,9 @@ def test_marks_name_the_hours_that_were_touched_and_no_others(site):
 
     site.visits("A", as_of="2025-01-10T09:30")
     site.visits("B", as_of="2025-03-10T09:30")
-    assert marks.behind(site.store)
     first = since(0)
     assert first.spans == [hour("2025-01-10 09:00"), hour("2025-03-10 09:00")]
-    assert (since(first.mark).spans, marks.behind(site.store)) == ([], False)
+    assert since(first.mark).spans == []
 
     site.tell({"encounter_id": ["B", "nobody"], "outcome": [1, 1]})
     told = since(first.mark)

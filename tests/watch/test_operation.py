@@ -1,5 +1,8 @@
 """The schedule, and what people and Prometheus are told of it."""
 
+import os
+import subprocess
+import sys
 from datetime import timedelta
 
 import jsonschema
@@ -8,7 +11,6 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from clinigate import sdk
-from clinigate.contracts.settings import Settings
 from clinigate.monitoring.watch import checking, schedule
 from clinigate.monitoring.watch.results import read_standings
 from clinigate.monitoring.watch.watched import WatchedVersion
@@ -186,9 +188,12 @@ def test_a_bad_setting_is_named_and_a_secret_is_not(monkeypatch, name, value):
     assert "s3cret" not in str(error.value)
 
 
-@pytest.mark.parametrize("machine", ["Europe/Oslo", ":Europe/Oslo", "/nowhere/zoneinfo/Europe/Oslo"])
-def test_the_time_zone_is_the_machines_unless_one_is_set(monkeypatch, machine):
-    monkeypatch.setenv("TZ", machine)
-    assert Settings().zone_name == "UTC"
-    monkeypatch.delenv("CLINIGATE_TIME_ZONE")
-    assert Settings().zone_name == "Europe/Oslo"
+def test_the_sites_time_zone_is_the_machines_unless_it_is_set():
+    def zone(**variables):
+        code = "from clinigate.contracts.settings import Settings; print(Settings().zone_name)"
+        return subprocess.check_output(
+            [sys.executable, "-c", code], env=os.environ | variables, text=True
+        ).strip()
+
+    assert zone(TZ="Europe/Oslo") == "Europe/Oslo"
+    assert zone(TZ="Europe/Oslo", CLINIGATE_TIME_ZONE="Asia/Tokyo") == "Asia/Tokyo"

@@ -1,6 +1,5 @@
 """A site's settings, from `CLINIGATE_*` environment variables."""
 
-import os
 from pathlib import Path
 from typing import Any, Literal, Self
 from urllib.parse import urlsplit
@@ -8,6 +7,7 @@ from zoneinfo import ZoneInfo
 
 from pydantic import Field, ValidationError, field_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
+from tzlocal import get_localzone_name
 
 from clinigate.contracts.errors import BadInput
 
@@ -47,15 +47,7 @@ class Settings(BaseSettings):
 
     @property
     def zone_name(self) -> str:
-        """UTC where the machine does not name its zone, as on Windows."""
-        if self.time_zone:
-            return self.time_zone
-        machine = os.environ.get("TZ", "").lstrip(":") or "/etc/localtime"
-        name = (os.path.realpath(machine) if machine[0] == "/" else machine).rpartition("zoneinfo/")[2]
-        try:
-            return ZoneInfo(name).key
-        except _NO_SUCH_ZONE:
-            return "UTC"
+        return self.time_zone or get_localzone_name() or "UTC"
 
     @field_validator("home")
     @classmethod

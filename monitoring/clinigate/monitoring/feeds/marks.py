@@ -41,12 +41,6 @@ def changes(store: Store, model: str, version: int, since: int = 0) -> Changes:
     return Changes(mark, merged((hour * HOUR, (hour + 1) * HOUR) for hour in touched))
 
 
-def behind(store: Store) -> bool:
-    """Whether `following.catch_up` has anything to do."""
-    with store.connect() as connection:
-        return progress(connection)[1:] != newest(connection)
-
-
 def merged(spans: Iterable[Span]) -> list[Span]:
     joined: list[Span] = []
     for start, end in sorted(spans):
