@@ -188,7 +188,9 @@ def test_a_bad_setting_is_named_and_a_secret_is_not(monkeypatch, name, value):
     assert "s3cret" not in str(error.value)
 
 
-def test_the_sites_time_zone_is_the_machines_unless_it_is_set():
+def test_the_sites_time_zone_is_the_machines_unless_it_is_set(monkeypatch):
+    monkeypatch.delenv("CLINIGATE_TIME_ZONE")
+
     def zone(**variables):
         code = "from clinigate.contracts.settings import Settings; print(Settings().zone_name)"
         return subprocess.check_output(
