@@ -209,3 +209,17 @@ def test_text_in_place_of_numbers_is_a_blank_feed(tables, monitor, raised):
     reference, now = (table.rename(columns={"sodium": "sodium_last_week"}) for table in tables())
     now["sodium_last_week"] = now.sodium_last_week.astype(str).mask(now.time >= FAULT, "see comment")
     assert raised(monitor(now, reference)) == [("missingness", "sodium_last_week")]
+
+
+@pytest.mark.parametrize("codes", [300, 5000])
+def test_a_category_that_turns_into_hundreds_of_codes_is_still_watched(tables, monitor, raised, codes):
+    reference, now = tables()
+    late = now.time >= FAULT
+    now.loc[late, "admission"] = [f"Z{at % codes}z" for at in range(late.sum())]
+    now.loc[:9, "admission"] = None
+    result = monitor(now, reference)
+    assert ("new_category", "admission") in raised(result)
+    assert [result.windows[at].inputs["admission"].missing for at in (1, -1)] == [0, 0]
+    for table in (reference, now):
+        table["remark"] = [f"seen by {at}" for at in range(len(table))]
+    assert "remark" not in monitor(now, reference[:150]).reference.inputs

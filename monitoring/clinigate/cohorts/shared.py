@@ -7,7 +7,8 @@ import pyarrow as pa
 
 from clinigate.cohorts import subgroups
 from clinigate.cohorts.arrays import Floats
-from clinigate.cohorts.cohort import MISSING_LEVEL
+from clinigate.cohorts.cells import Cells
+from clinigate.cohorts.cohort import MISSING_LEVEL, Subgroup
 from clinigate.cohorts.columns import Columns, Layout
 from clinigate.cohorts.formats import Data, open_source
 from clinigate.cohorts.guesses import holds_dates, identifies
@@ -15,10 +16,11 @@ from clinigate.cohorts.headers import positions_of
 from clinigate.cohorts.outcomes import read_scores
 from clinigate.cohorts.reading import SIMULATED, planned_columns
 from clinigate.contracts.errors import BadInput
-from clinigate.contracts.marks import TRUTHS, label_key
+from clinigate.contracts.marks import BLANKS, TRUTHS, label_key
 from clinigate.contracts.plan import Plan
 
-RARE = "(rare levels)"
+RARE, OTHER = "(rare levels)", "(many other codes)"
+ROWS_A_LEVEL = 20
 
 
 @dataclass(frozen=True)
@@ -96,7 +98,8 @@ def _categories(here: Columns, there: Columns, name: str) -> SharedColumn | None
     if any(map(holds_dates, cells)):
         return None
     try:
-        groups = [subgroups.by_label(column, np.ones(len(column.lines), bool)) for column in cells]
+        known = subgroups.by_label(cells[1], np.ones(len(cells[1].lines), bool))
+        groups = [_beside(cells[0], known), known]
     except BadInput:
         return None  # Ids, names and free text.
     levels = [level for group in groups for level in group.levels if level != MISSING_LEVEL]
@@ -119,3 +122,16 @@ def _categories(here: Columns, there: Columns, name: str) -> SharedColumn | None
         for group in groups
     )
     return SharedColumn(labels, local, reference) if labels else None
+
+
+def _beside(cells: Cells, known: Subgroup) -> Subgroup:
+    """A category in the reference stays one, however many codes have taken its levels' place."""
+    try:
+        return subgroups.by_label(cells, np.ones(len(cells.lines), bool))
+    except BadInput:
+        if len(known.codes) < ROWS_A_LEVEL * len(known.levels) or known.levels == (MISSING_LEVEL,):
+            raise
+    usual = BLANKS | {label_key(level) for level in known.levels}
+    other = np.array([label_key(label) not in usual for label in cells.labels])[cells.distinct[0]]
+    group = subgroups.by_label(cells, ~other)
+    return Subgroup(np.where(other, 0, group.codes + 1).astype(np.int16), (OTHER, *group.levels))
