@@ -166,5 +166,10 @@ class Traffic:
             title, change = "Far more predictions than usual", f"requests ran at {seen / usual:.1f} times"
             explanation = "A caller may be sending twice, or the model is in use for a new group of patients."
         timing, change = Timing.of(spell, self.history.hour), f"{change} the usual number"
+        if spell.ended is not None and spell.ended - spell.raised > SLOW_FALL.hours:
+            lately = self.seen[spell.ended - WEEK : spell.ended].sum()
+            before = self.usual[spell.raised : spell.raised + WEEK].sum()
+            if not SLOW_FALL.large * before <= lately <= RISE.tolerated * before:
+                change += ". They had not gone back when this alert ended: the new number is taken as usual"
         shown = None if 0 < seen < self.history.rules.min_cell else seen
         return Problem("volume", PREDICTIONS, timing, title, change, shown, usual, "data feed", explanation)
