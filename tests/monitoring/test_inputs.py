@@ -223,3 +223,11 @@ def test_a_category_that_turns_into_hundreds_of_codes_is_still_watched(tables, m
     for table in (reference, now):
         table["remark"] = [f"seen by {at}" for at in range(len(table))]
     assert "remark" not in monitor(now, reference[:150]).reference.inputs
+
+
+def test_a_score_that_is_stuck_is_not_put_down_to_case_mix(tables, monitor):
+    reference, now = tables()
+    now.loc[now.time >= FAULT, "risk"] = 0.1
+    alerts = monitor(now, reference, outcome="outcome", horizon=7).alerts
+    causes = {(alert.kind, alert.subject): alert.cause for alert in alerts}
+    assert causes["drift", "risk"] == causes["discrimination", "overall"] == "data feed"

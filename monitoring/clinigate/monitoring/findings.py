@@ -78,7 +78,8 @@ def _explained(problem: Problem, problems: list[Problem], history: History) -> P
     # An input that broke after the model was seen to slip is not why it slipped.
     seen = rules.span(rules.window_of(problem.timing.raised_by))[1]
     changed = [other for other in beside if other.subject in inputs and other.timing.since < seen]
-    broken = [other for cause in BROKEN for other in changed if other.cause == cause]
+    stuck = [at for at in beside if at.subject == score and at.timing.since < seen and not of_score]
+    broken = [other for cause in BROKEN for other in (*changed, *stuck) if other.cause == cause]
     title = f"{score} has shifted" if problem.kind == "drift" else problem.title
     if broken:
         action = f"Mend {broken[0].subject} first, and see whether this ends with it."
