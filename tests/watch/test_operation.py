@@ -197,5 +197,5 @@ def test_the_sites_time_zone_is_the_machines_unless_it_is_set(monkeypatch):
             [sys.executable, "-c", code], env=os.environ | variables, text=True
         ).strip()
 
-    assert zone(TZ="Europe/Oslo") == "Europe/Oslo"
+    assert zone(TZ="Europe/Oslo", CLINIGATE_TIME_ZONE="") == "Europe/Oslo"
     assert zone(TZ="Europe/Oslo", CLINIGATE_TIME_ZONE="Asia/Tokyo") == "Asia/Tokyo"
