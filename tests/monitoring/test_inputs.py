@@ -231,3 +231,16 @@ def test_a_score_that_is_stuck_is_not_put_down_to_case_mix(tables, monitor):
     alerts = monitor(now, reference, outcome="outcome", horizon=7).alerts
     causes = {(alert.kind, alert.subject): alert.cause for alert in alerts}
     assert causes["drift", "risk"] == causes["discrimination", "overall"] == "data feed"
+
+
+@pytest.mark.parametrize("moved", ["all scores", "flags alone"])
+def test_a_feed_that_breaks_on_a_sunday_is_one_alert(tables, monitor, raised, moved):
+    reference, now = tables()
+    now.loc[now.time >= "2025-03-02", "creatinine"] = None
+    if moved == "all scores":
+        now.loc[now.time >= "2025-03-02", "risk"] = now.risk**0.85
+    else:
+        now.loc[(now.time >= "2025-03-02") & now.risk.between(0.22, 0.3), "risk"] = 0.31
+    result = monitor(now, reference, threshold="30%")
+    assert raised(result) == [("missingness", "creatinine")]
+    assert "scores have shifted" in result.alerts[0].explanation

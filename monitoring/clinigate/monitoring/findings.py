@@ -51,12 +51,10 @@ def findings(problems: list[Problem], history: History) -> list[Finding]:
 def _echoes(problem: Problem, other: Problem, history: History) -> bool:
     """Whether it only repeats an alert that was already open, and would add nothing to it now."""
     score, what = history.reference.score.name, (problem.kind, problem.subject)
-    if what == ("drift", score):
-        repeats = other.subject in history.reference.inputs and other.cause in BROKEN
+    if what in (("drift", score), ("alert_rate", OVERALL)) and other.subject in history.reference.inputs:
         # A feed that broke long ago is not why the scores have moved now.
-        repeats &= (
-            problem.timing.since < history.rules.span(history.rules.window_of(other.timing.raised_at))[1]
-        )
+        next_window = history.rules.span(history.rules.window_of(other.timing.raised_by))[1]
+        repeats = other.cause in BROKEN and problem.timing.since <= next_window
     else:
         repeated = {
             ("alert_rate", OVERALL): ("drift", score),
@@ -71,7 +69,7 @@ def _explained(problem: Problem, problems: list[Problem], history: History) -> P
     rules, score, inputs = history.rules, history.reference.score.name, history.reference.inputs
     of_score = (problem.kind, problem.subject) in (("drift", score), ("alert_rate", OVERALL))
     if not of_score and problem.kind not in JUDGED_ON_OUTCOMES:
-        if any(other.subject == score and _echoes(other, problem, history) for other in problems):
+        if any(at.subject in (score, OVERALL) and _echoes(at, problem, history) for at in problems):
             return replace(problem, explanation=f"{problem.explanation} The scores have shifted with it.")
         return problem
     beside = [other for other in problems if other is not problem and other.timing.overlaps(problem.timing)]
