@@ -244,3 +244,21 @@ def test_a_feed_that_breaks_on_a_sunday_is_one_alert(tables, monitor, raised, mo
     result = monitor(now, reference, threshold="30%")
     assert raised(result) == [("missingness", "creatinine")]
     assert "scores have shifted" in result.alerts[0].explanation
+
+
+def test_a_renamed_code_is_one_alert_that_names_both(tables, monitor, raised):
+    reference, now = tables()
+    late = now.time >= FAULT
+    now.loc[late & (now.admission == "elective"), "admission"] = "planned"
+    (alert,) = monitor(now, reference).alerts
+    assert (alert.kind, alert.subject, alert.holds) == ("new_category", "admission", True)
+    assert "'planned'" in alert.message
+    assert "'elective'" in alert.explanation
+    # A code that goes weeks later is another problem.
+    reference, now = tables()
+    now.loc[late & (np.random.default_rng(0).random(len(now)) < 0.02), "admission"] = "virtual"
+    now.loc[(now.time >= "2025-03-31") & (now.admission == "elective"), "admission"] = "emergency"
+    assert raised(monitor(now, reference)) == [
+        ("new_category", "admission"),
+        ("vanished_category", "admission"),
+    ]

@@ -51,10 +51,15 @@ def findings(problems: list[Problem], history: History) -> list[Finding]:
 def _echoes(problem: Problem, other: Problem, history: History) -> bool:
     """Whether it only repeats an alert that was already open, and would add nothing to it now."""
     score, what = history.reference.score.name, (problem.kind, problem.subject)
+    next_window = history.rules.span(history.rules.window_of(other.timing.raised_by))[1]
     if what in (("drift", score), ("alert_rate", OVERALL)) and other.subject in history.reference.inputs:
         # A feed that broke long ago is not why the scores have moved now.
-        next_window = history.rules.span(history.rules.window_of(other.timing.raised_by))[1]
         repeats = other.cause in BROKEN and problem.timing.since <= next_window
+    elif (problem.kind, other.kind) == ("vanished_category", "new_category"):
+        # A code was renamed if a new one came at the same time, and has about its share.
+        gone, new = problem.expected or 0, other.value or 0
+        repeats = problem.subject == other.subject and abs(new - gone) < gone / 3
+        repeats &= problem.timing.since <= next_window
     else:
         repeated = {
             ("alert_rate", OVERALL): ("drift", score),
@@ -69,6 +74,9 @@ def _explained(problem: Problem, problems: list[Problem], history: History) -> P
     rules, score, inputs = history.rules, history.reference.score.name, history.reference.inputs
     of_score = (problem.kind, problem.subject) in (("drift", score), ("alert_rate", OVERALL))
     if not of_score and problem.kind not in JUDGED_ON_OUTCOMES:
+        for gone in problems:
+            if gone.kind == "vanished_category" and _echoes(gone, problem, history):
+                problem = replace(problem, explanation=f"A code has probably been renamed: {gone.change}.")
         if any(at.subject in (score, OVERALL) and _echoes(at, problem, history) for at in problems):
             return replace(problem, explanation=f"{problem.explanation} The scores have shifted with it.")
         return problem
