@@ -10,7 +10,7 @@ demo: | $(UV)
 	$(BIN)/clinigate demo $(ARGS)
 
 test: install
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest -n 2 --dist loadfile $(ARGS)
 
 test-slow: install
 	PATH="$(abspath $(dir $(UV))):$$PATH" $(BIN)/pytest -m slow $(ARGS)

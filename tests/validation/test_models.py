@@ -52,9 +52,8 @@ def test_a_pass_is_stored_and_opens_the_gate(similar, tmp_path):
     assert (stored.threshold, stored.eligibility) == (0.15, [{"column": "age", "min": 40}])
     assert Validation.model_validate(registry.validation_result(stored)) == result
     with registry.store.connect() as connection:
-        mean = connection.exec_driver_sql("SELECT reference ->> '$.inputs.age.distribution.mean' FROM validations").all()[
-            -1
-        ][0]
+        query = "SELECT reference ->> '$.inputs.age.distribution.mean' FROM validations ORDER BY id DESC"
+        mean = connection.exec_driver_sql(query).scalar()
     assert mean == pytest.approx(similar.age[eligible].mean())
     sdk.promote("readmission@1", "live")
 
