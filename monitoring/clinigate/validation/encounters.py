@@ -59,7 +59,7 @@ def read_encounters(scores_file: Data, events_file: Data, plan: Plan) -> Encount
     scores = _without_copies(scores)
     events, row_of_score = _match(scores, events)
     size = max(len(events), row_of_score.max(initial=-1) + 1)
-    onset = _padded(onsets.instant, size, np.datetime64("NaT"))
+    onset = _padded(onsets.instant, size, np.datetime64("NaT", "s"))
 
     scored = scores.kept & (row_of_score >= 0)
     before = scored & ~(scored_at.instant >= onset[row_of_score])
@@ -209,7 +209,7 @@ def _joined(scores: Cohort, events: Cohort, first_score: Indexes, plan: Plan) ->
     """Each encounter's outcome, patient and subgroups. Its time is its first score's, else its onset."""
     size = len(first_score)
     in_events = np.where(np.arange(size) < len(events), np.arange(size), -1)
-    onset = _padded(_read(events.time).local, size, np.datetime64("NaT"))
+    onset = _padded(_read(events.time).local, size, np.datetime64("NaT", "s"))
     local = np.where(first_score >= 0, _read(scores.time).local[first_score], onset)
     sides = ((events, in_events), (scores, first_score))
     groups = {name: _levels(group, rows) for side, rows in sides for name, group in side.subgroups.items()}
@@ -287,7 +287,7 @@ def _with_exclusions(cohort: Cohort, scores: Cohort, events: Cohort, row_of_scor
 
 def _mark_scores(scores: Cohort, cohort: Cohort, row_of_score: Indexes) -> Cohort:
     """Scores are left out with their encounter."""
-    codes = np.append(cohort.exclusions.codes, -1)[row_of_score]
+    codes = np.append(cohort.exclusions.codes, np.int16(-1))[row_of_score]
     for code, reason in enumerate(cohort.exclusions.reasons):
         scores = scores.leave_out(codes == code, *reason)
     return scores

@@ -67,7 +67,7 @@ def simulate(
         {
             "patient_id": prefix + "P" + pd.Series(patient + 1).astype(str).str.zfill(7),
             "encounter_id": prefix + "E" + pd.Series(np.arange(rows) + 1).astype(str).str.zfill(7),
-            "discharge_date": (FIRST_DAY + day).astype(str),
+            "discharge_date": (FIRST_DAY + day.astype("m8[D]")).astype(str),
             "sex": rng.choice(["female", "male"], rows)[patient],
             "age": rng.normal(site.age, 12, rows).clip(18, 104).round().astype(int)[patient],
             "length_of_stay": rng.poisson(site.stay, rows) + 1,
