@@ -1,6 +1,7 @@
 """When a worker or the server dies, a job is tried again or fails visibly, and is recorded at most once."""
 
-from contextlib import suppress
+import sqlite3
+from contextlib import closing, suppress
 
 import psutil
 import pytest
@@ -30,7 +31,12 @@ def at_work(client, job):
     [child] = eventually(lambda: workers(client.server))
     while jobs.find(job.removeprefix("/jobs/")).state == "queued":
         assert child.is_running()
-    child.suspend()
+    # Stopped while it held the database's lock, it would block the test's own requests.
+    database = client.server.home / "clinigate.db"
+    with closing(sqlite3.connect(database, isolation_level=None, timeout=20)) as lock:
+        lock.execute("BEGIN IMMEDIATE")
+        child.suspend()
+        eventually(lambda: child.status() == psutil.STATUS_STOPPED)
     return child
 
 
@@ -41,6 +47,7 @@ def recorded(model, home):
 @pytest.mark.slow
 def test_a_killed_worker_is_replaced_until_three_have_died(site, analyst):
     model = register(site.home, name="killed")
+    eventually(lambda: not workers(site))  # an earlier test's may still be leaving
     job = analyst.create(COHORT, model=model, plan="")
     at_work(analyst, job).kill()
     assert analyst.settled(job, "done")["interruptions"] == 1
