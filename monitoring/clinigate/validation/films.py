@@ -13,9 +13,10 @@ from clinigate.contracts.errors import BadInput, Refused
 from clinigate.contracts.imaging import NO_UPLOADS
 from clinigate.contracts.manifest import Manifest
 from clinigate.contracts.plan import Plan
+from clinigate.contracts.progress import Progress
 
 if TYPE_CHECKING:
-    from clinigate.inference.images.archive import Progress, Scanned
+    from clinigate.inference.images.archive import Scanned
     from clinigate.inference.images.model import ImageModel
 
 NO_PATH = "has no path in this row"

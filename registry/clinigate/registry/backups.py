@@ -15,9 +15,10 @@ from sqlalchemy import func, select
 
 from clinigate.contracts.errors import BadInput, Refused
 from clinigate.contracts.files import new_file, replacing, sync_folder
+from clinigate.contracts.progress import Progress
 from clinigate.registry.versions import Registry
 from clinigate.store import audit, sqlite, tables
-from clinigate.store.copying import Progress, copy_store, is_empty
+from clinigate.store.copying import copy_store, is_empty
 from clinigate.store.database import Store
 from clinigate.store.jobs import Jobs
 

@@ -1,22 +1,22 @@
 """Copying every table from one store to an empty one, in either kind of database."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from typing import Any
 
 from sqlalchemy import Connection, Table, func, literal, select
 
 from clinigate.contracts.errors import Refused
+from clinigate.contracts.progress import Progress, quietly
 from clinigate.store.database import Store
 from clinigate.store.sql import execute, fetch
 from clinigate.store.tables import metadata, site
 
 TABLES = [table for table in metadata.sorted_tables if table is not site]
 ROWS_AT_ONCE = 5000
-Progress = Callable[[int, int | None], None]
 
 
-def copy_store(source: Store, target: Store, progress: Progress = lambda done, total: None) -> dict[str, int]:
+def copy_store(source: Store, target: Store, progress: Progress = quietly) -> dict[str, int]:
     """All as of one moment, while the source goes on working; all or nothing. Gives each table's rows."""
     with source.snapshot() as reader, ExitStack() as stack:
         # Counted first, since PostgreSQL ends a transaction that is left waiting for a minute.

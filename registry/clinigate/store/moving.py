@@ -6,9 +6,10 @@ from pathlib import Path
 
 from clinigate.contracts.errors import BadInput
 from clinigate.contracts.files import sync_folder
+from clinigate.contracts.progress import Progress
 from clinigate.contracts.settings import Settings
 from clinigate.store import audit, sqlite
-from clinigate.store.copying import Progress, copy_store, count_rows
+from clinigate.store.copying import copy_store, count_rows
 from clinigate.store.database import PAIRING, Store
 
 LEFT_BEHIND = f"{sqlite.FILE}.moved"

@@ -6,8 +6,9 @@ from typing import Any
 from clinigate.cohorts import Data
 from clinigate.contracts.documents import Document
 from clinigate.contracts.errors import BadInput
+from clinigate.contracts.progress import Progress, quietly
 from clinigate.sdk.families import family_members
-from clinigate.sdk.films import Progress, with_films
+from clinigate.sdk.films import with_films
 from clinigate.sdk.folders import check_folder
 from clinigate.sdk.site import Home, open_registry
 from clinigate.sdk.validation import OUTPUTS, validate
@@ -40,7 +41,7 @@ def validate_findings(
     model: str,
     out: Path | str | None = None,
     cluster: str | None = None,
-    progress: Progress = lambda done, total: None,
+    progress: Progress = quietly,
     home: Home = None,
     **options: Any,
 ) -> FamilyValidation:

@@ -1,19 +1,19 @@
 """A table of films, scored once for all the models that will read it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from clinigate.cohorts import Data, read_for_model
 from clinigate.contracts.errors import BadInput
 from clinigate.contracts.manifest import Manifest
 from clinigate.contracts.plan import Plan
+from clinigate.contracts.progress import Progress
 from clinigate.validation.films import is_scored, score_films
 
 if TYPE_CHECKING:
     from clinigate.inference.model import Model
     from clinigate.registry import Registry
 
-Progress = Callable[[int, int], None]
 """Told the films done, and their total."""
 
 

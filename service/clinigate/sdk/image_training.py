@@ -10,6 +10,7 @@ from clinigate.cohorts import Data
 from clinigate.contracts.errors import BadInput
 from clinigate.contracts.manifest import HeldOut, Training
 from clinigate.contracts.plan import Plan
+from clinigate.contracts.progress import Progress, quietly
 from clinigate.inference.runtime import Device
 from clinigate.registry.versions import check_name
 from clinigate.sdk.site import Home, open_registry
@@ -19,7 +20,6 @@ from clinigate.training.imaging.development import read_films
 from clinigate.training.imaging.labelled import read_labelled
 from clinigate.training.imaging.options import SIDE, Options, version_name
 from clinigate.training.imaging.pixels import PixelFile
-from clinigate.training.learners import Progress
 from clinigate.validation.planning import combine_plan
 
 EXTRA = ("torch", "transformers", "onnxscript", "safetensors", "huggingface_hub")
@@ -56,7 +56,7 @@ def train_cxr(
     seed: int | None = None,
     device: Device = "auto",
     plan: Plan | Path | str | None = None,
-    progress: Progress = lambda done, total: None,
+    progress: Progress = quietly,
     home: Home = None,
 ) -> TrainedImageModel:
     """Train on chest films, and register a version for each finding. It needs the extra `torch`.

@@ -10,7 +10,8 @@ from clinigate.cohorts import Data
 from clinigate.cohorts.films import film_paths
 from clinigate.contracts.errors import BadInput, Refused
 from clinigate.contracts.plan import Plan
-from clinigate.inference.images.archive import Progress, scan
+from clinigate.contracts.progress import Progress, quietly
+from clinigate.inference.images.archive import scan
 from clinigate.inference.images.description import derived
 from clinigate.inference.images.model import ImageModel, Judged
 from clinigate.inference.images.reading import read_film
@@ -58,7 +59,7 @@ def optimize(
     threshold: float | None = None,
     device: Device = "auto",
     plan: Plan | Path | str | None = None,
-    progress: Progress = lambda done, total: None,
+    progress: Progress = quietly,
     home: Home = None,
 ) -> Optimized:
     """Register an FP16 or INT8 variant of an image model. It needs a validation of its own to go live.

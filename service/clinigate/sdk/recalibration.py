@@ -9,7 +9,8 @@ from clinigate.contracts.errors import BadInput, Refused
 from clinigate.contracts.fingerprints import event_fingerprints
 from clinigate.contracts.manifest import Recalibration
 from clinigate.contracts.plan import Plan
-from clinigate.sdk.films import Progress, with_films
+from clinigate.contracts.progress import Progress, quietly
+from clinigate.sdk.films import with_films
 from clinigate.validation.films import scores_in
 from clinigate.validation.planning import combine_plan
 from clinigate.validation.recalibration import (
@@ -41,7 +42,7 @@ def recalibrate(
     sheet: str | None = None,
     date_order: str | None = None,
     decimal: str | None = None,
-    progress: Progress = lambda done, total: None,
+    progress: Progress = quietly,
     home: Path | str | None = None,
 ) -> Recalibrated:
     """Choose a correction for `NAME@VERSION` by closed testing, and register it as a new version.

@@ -6,12 +6,12 @@ from pathlib import Path
 from typing import Literal
 
 from clinigate.contracts.errors import Refused
+from clinigate.contracts.progress import Progress, quietly
 from clinigate.monitoring.watch import retaining, schedule
 from clinigate.registry import backups
 from clinigate.registry.backups import Backup
 from clinigate.sdk.site import Home, open_registry, site_settings
 from clinigate.store import audit, moving
-from clinigate.store.copying import Progress
 from clinigate.store.retention import read_retention
 from clinigate.store.tables import REVISION
 
@@ -39,16 +39,12 @@ class RetentionState:
     """The days that these models' outcomes take to arrive. Rows are kept for the longest, not for `days`."""
 
 
-def _quietly(done: int, total: int | None) -> None:
-    pass
-
-
-def backup(file: Path | str, *, progress: Progress = _quietly, home: Home = None) -> Backup:
+def backup(file: Path | str, *, progress: Progress = quietly, home: Home = None) -> Backup:
     """Write the whole site, running or not, to a new file. It holds patient data, and is not encrypted."""
     return backups.back_up(open_registry(home).store, Path(file), progress)
 
 
-def restore(file: Path | str, *, progress: Progress = _quietly, home: Home = None) -> Backup:
+def restore(file: Path | str, *, progress: Progress = quietly, home: Home = None) -> Backup:
     """Make a new or empty site, on either kind of database, the one in a backup."""
     return backups.restore(open_registry(home).store, Path(file), progress)
 
@@ -58,7 +54,7 @@ def prepare_store(*, home: Home = None) -> StoreState:
     return StoreState(open_registry(home).store.backend.name, REVISION)
 
 
-def move_store(*, progress: Progress = _quietly, home: Home = None) -> Moved:
+def move_store(*, progress: Progress = quietly, home: Home = None) -> Moved:
     """Move a stopped site from SQLite to the empty database that `$CLINIGATE_DATABASE_URL` names."""
     settings = site_settings(home)
     left_behind = settings.home / moving.LEFT_BEHIND

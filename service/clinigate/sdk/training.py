@@ -9,6 +9,7 @@ from clinigate.contracts.fingerprints import event_fingerprints, measured_finger
 from clinigate.contracts.manifest import HeldOut, Training
 from clinigate.contracts.plan import Plan
 from clinigate.contracts.points import Points
+from clinigate.contracts.progress import Progress, quietly
 from clinigate.contracts.quantity import HeldOutAccuracy, Quantity
 from clinigate.registry.versions import check_name
 from clinigate.sdk.comparison import OUTPUTS, write_comparison
@@ -19,7 +20,6 @@ from clinigate.training.comparison.quantities import QuantityComparison, build_b
 from clinigate.training.comparison.result import Comparison
 from clinigate.training.fitting import build
 from clinigate.training.imaging.options import RECIPE as CXR
-from clinigate.training.learners import Progress
 from clinigate.training.points.score import as_points, for_points, point_cautions
 from clinigate.training.recipe import EVERY_INPUT, Recipe, load_recipe, recipe_path
 from clinigate.training.timed import read_for_learners
@@ -57,7 +57,7 @@ def train(
     inputs: str | None = None,
     out: Path | str | None = None,
     plan: Plan | Path | str | None = None,
-    progress: Progress = lambda done, total: None,
+    progress: Progress = quietly,
     home: Home = None,
 ) -> TrainedModel:
     """Train a model and register it as the next version of `name`. It serves nobody until it is promoted.

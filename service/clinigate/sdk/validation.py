@@ -10,8 +10,9 @@ from clinigate.cohorts import Data, column_names, find_column, write_left_out
 from clinigate.contracts.errors import BadInput, NotFound
 from clinigate.contracts.files import replacing
 from clinigate.contracts.plan import Plan
+from clinigate.contracts.progress import Progress, quietly
 from clinigate.monitoring.references import reference_of
-from clinigate.sdk.films import Progress, with_films
+from clinigate.sdk.films import with_films
 from clinigate.sdk.folders import check_folder
 from clinigate.validation.analysis import analyse
 from clinigate.validation.planning import combine_plan, patient_rules
@@ -69,7 +70,7 @@ def validate(
     plan: Plan | Path | str | None = None,
     out: Path | str | None = None,
     cluster: str | None = None,
-    progress: Progress = lambda done, total: None,
+    progress: Progress = quietly,
     home: "Home" = None,
     job: "Run | None" = None,
 ) -> AnyValidation:

@@ -10,12 +10,13 @@ from clinigate.contracts.distribution import Distribution
 from clinigate.contracts.errors import BadInput
 from clinigate.contracts.inputs import Input
 from clinigate.contracts.manifest import Manifest, Specification, Training
+from clinigate.contracts.progress import Progress
 from clinigate.inference.model import Graph
 from clinigate.training.description import as_seen, held_out_results, make_probes
 from clinigate.training.development import Development
 from clinigate.training.export import FittedModel, check_parity
 from clinigate.training.features import Features, Matrix
-from clinigate.training.learners import Examples, Progress, find_learner
+from clinigate.training.learners import Examples, find_learner
 from clinigate.training.quantities import held_out_accuracy
 from clinigate.training.recipe import Recipe
 from clinigate.training.splitting import Rows, Split, split_by_patient

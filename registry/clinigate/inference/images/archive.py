@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from clinigate.contracts.errors import BadInput
 from clinigate.contracts.manifest import Manifest
+from clinigate.contracts.progress import Progress
 from clinigate.inference.images.film import BadFilm, Film, Header
 from clinigate.inference.images.graph import ImageGraph, Seen
 from clinigate.inference.images.model import ImageModel, Judged
@@ -20,7 +21,6 @@ FILMS_A_TASK = 16
 TASKS_A_THREAD = 4
 MOST_THREADS = 16
 SECONDS_TO_CONNECT = 15
-Progress = Callable[[int, int], None]
 """Told the films done, and their total."""
 
 

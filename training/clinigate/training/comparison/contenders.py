@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from clinigate.contracts.manifest import Manifest
+from clinigate.contracts.progress import Progress
 from clinigate.training.features import Matrix
-from clinigate.training.learners import Progress
 from clinigate.training.recipe import EVERY_INPUT
 from clinigate.training.splitting import Rows
 

@@ -3,13 +3,14 @@
 from collections.abc import Iterator
 
 from clinigate.contracts.manifest import Manifest
+from clinigate.contracts.progress import Progress
 from clinigate.inference.model import Graph
 from clinigate.training import timed
 from clinigate.training.comparison.contenders import Contender, Fit, Served
 from clinigate.training.development import Development
 from clinigate.training.export import check_parity
 from clinigate.training.fitting import build, fit
-from clinigate.training.learners import LEARNERS, Progress, find_learner
+from clinigate.training.learners import LEARNERS, find_learner
 from clinigate.training.recipe import EVERY_INPUT, Recipe
 from clinigate.training.splitting import Rows, Split
 

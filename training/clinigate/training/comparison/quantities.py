@@ -7,6 +7,7 @@ from itertools import product
 import numpy as np
 
 from clinigate.contracts.manifest import Manifest
+from clinigate.contracts.progress import Progress, quietly
 from clinigate.contracts.quantity import Quantity
 from clinigate.contracts.spelling import fold_unit
 from clinigate.stats.agreement import Pairs, estimated_otherwise, rmse, rmse_difference
@@ -17,7 +18,7 @@ from clinigate.training.comparison.rules import published_rules
 from clinigate.training.development import Development
 from clinigate.training.features import Matrix
 from clinigate.training.fitting import build, check_present, fit
-from clinigate.training.learners import ESTIMATORS, Progress
+from clinigate.training.learners import ESTIMATORS
 from clinigate.training.recipe import EVERY_INPUT, Recipe
 from clinigate.training.rules import RULES
 from clinigate.training.splitting import Rows, Split, split_by_patient
@@ -55,7 +56,7 @@ def build_best_estimator(
     recipe: Recipe, development: Development, progress: Progress
 ) -> tuple[Manifest, bytes, QuantityComparison]:
     comparison, chosen = compare_estimators(recipe, development, progress)
-    return *build(chosen, development.with_inputs(chosen.inputs), lambda done, total: None), comparison
+    return *build(chosen, development.with_inputs(chosen.inputs), quietly), comparison
 
 
 def compare_estimators(
@@ -107,7 +108,7 @@ def _cross_validate(
     inputs, measured = development.with_inputs(recipe.inputs).cohort.inputs, development.outcomes
     estimates, errors, began = [], [], time.perf_counter()
     for fold in folds:
-        model = fit(recipe, inputs, measured, Split(*fold[:3]), lambda done, total: None)
+        model = fit(recipe, inputs, measured, Split(*fold[:3]), quietly)
         estimates.append(model.predict(inputs[fold.held_out]))
         errors.append(
             np.sqrt(np.square(model.predict(inputs[fold.training]) - measured[fold.training]).mean())

@@ -8,6 +8,7 @@ import numpy as np
 from clinigate import stats
 from clinigate.contracts.errors import BadInput
 from clinigate.contracts.manifest import Manifest
+from clinigate.contracts.progress import Progress, quietly
 from clinigate.training.comparison.contenders import Baseline, Contender
 from clinigate.training.comparison.curves import SMALLER_SHARES, calibration_curve, learning_curve, mean
 from clinigate.training.comparison.folds import FOLDS, Fold, make_folds
@@ -17,7 +18,6 @@ from clinigate.training.comparison.result import BaselineEntry, Comparison, Entr
 from clinigate.training.comparison.trials import Trial, run_trials
 from clinigate.training.development import Development
 from clinigate.training.fitting import check_present
-from clinigate.training.learners import Progress
 from clinigate.training.recipe import EVERY_INPUT, Recipe, source_of
 from clinigate.training.splitting import split_by_patient
 from clinigate.validation.measures import Calibration, Measure
@@ -29,7 +29,7 @@ def build_best(
 ) -> tuple[Manifest, bytes, Comparison]:
     """The chosen model is fitted and tested just as it would have been alone."""
     comparison, chosen = compare(recipe, development, progress)
-    manifest, graph = chosen.build(lambda done, total: None)
+    manifest, graph = chosen.build(quietly)
     assert manifest.training is not None
     selection = (
         f"Chosen from {len(comparison.learners)} models by {FOLDS}-fold cross-validation by patient, which "

@@ -8,11 +8,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from clinigate.contracts.progress import Progress
 from clinigate.training.comparison.contenders import Contender, Fit
 from clinigate.training.comparison.folds import Fold
 from clinigate.training.comparison.judging import Judge
 from clinigate.training.features import Matrix
-from clinigate.training.learners import Progress, one_core
+from clinigate.training.learners import one_core
 from clinigate.training.splitting import Rows
 
 MOST_THREADS = 8

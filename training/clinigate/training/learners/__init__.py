@@ -14,11 +14,11 @@ from threadpoolctl import ThreadpoolController
 
 from clinigate.contracts.errors import BadInput
 from clinigate.contracts.inputs import Input
+from clinigate.contracts.progress import Progress
 from clinigate.inference.graphs import GraphWriter
 from clinigate.training.features import Matrix
 from clinigate.training.splitting import Rows
 
-Progress = Callable[[int, int | None], None]
 """Told the work done and the total."""
 
 

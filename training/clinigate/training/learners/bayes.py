@@ -6,9 +6,10 @@ import numpy as np
 import sklearn
 from sklearn.naive_bayes import BernoulliNB, GaussianNB
 
+from clinigate.contracts.progress import Progress
 from clinigate.inference.graphs import GraphWriter
 from clinigate.training.features import Matrix
-from clinigate.training.learners import Examples, Learner, Progress, best_of
+from clinigate.training.learners import Examples, Learner, best_of
 from clinigate.training.learners.scaling import Scaling
 
 ADDED_VARIANCES = (0.01, 0.3, 3.0)

@@ -4,9 +4,10 @@ from typing import Self
 
 import numpy as np
 
+from clinigate.contracts.progress import Progress
 from clinigate.inference.graphs import GraphWriter
 from clinigate.training.features import Matrix
-from clinigate.training.learners import Examples, Progress
+from clinigate.training.learners import Examples
 from clinigate.training.learners.boosting import Boosting
 from clinigate.training.learners.ensembles import write_trees
 from clinigate.training.learners.estimators import Target

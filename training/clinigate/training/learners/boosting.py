@@ -6,9 +6,10 @@ from typing import Any, Self
 import numpy as np
 import xgboost
 
+from clinigate.contracts.progress import Progress
 from clinigate.inference.graphs import GraphWriter
 from clinigate.training.features import Matrix
-from clinigate.training.learners import Examples, Learner, Progress
+from clinigate.training.learners import Examples, Learner
 from clinigate.training.learners.ensembles import splits_of, write_trees
 
 DEPTHS = (2, 3, 4)

@@ -9,9 +9,10 @@ from numpy.typing import NDArray
 from scipy.stats import skew
 from sklearn.linear_model import Ridge
 
+from clinigate.contracts.progress import Progress
 from clinigate.inference.graphs import GraphWriter
 from clinigate.training.features import Matrix
-from clinigate.training.learners import Examples, Learner, Progress, one_core
+from clinigate.training.learners import Examples, Learner, one_core
 
 PENALTIES = (0.1, 1.0, 10.0, 100.0)
 KNOTS = (0.25, 0.5, 0.75)

@@ -6,9 +6,10 @@ import numpy as np
 import sklearn
 from sklearn.linear_model import LogisticRegression
 
+from clinigate.contracts.progress import Progress
 from clinigate.inference.graphs import GraphWriter
 from clinigate.training.features import Matrix
-from clinigate.training.learners import Examples, Learner, Progress, best_of
+from clinigate.training.learners import Examples, Learner, best_of
 
 # A weaker penalty would give a rare level with no events a risk near zero, and tuning would not notice.
 INVERSE_PENALTIES = (0.03, 0.1, 0.3, 1.0)

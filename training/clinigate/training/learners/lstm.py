@@ -7,9 +7,10 @@ import numpy as np
 import torch
 from torch import nn
 
+from clinigate.contracts.progress import Progress
 from clinigate.inference.graphs import GraphWriter
 from clinigate.training.features import Matrix
-from clinigate.training.learners import Examples, Learner, Progress
+from clinigate.training.learners import Examples, Learner
 from clinigate.training.learners.network import DROPOUT, train_layers
 from clinigate.training.learners.seeding import seeded
 

@@ -8,9 +8,10 @@ import numpy as np
 import torch
 from torch import nn
 
+from clinigate.contracts.progress import Progress
 from clinigate.inference.graphs import GraphWriter
 from clinigate.training.features import Matrix
-from clinigate.training.learners import Examples, Learner, Progress, best_of
+from clinigate.training.learners import Examples, Learner, best_of
 from clinigate.training.learners.seeding import seeded
 
 UNITS = (32, 16)

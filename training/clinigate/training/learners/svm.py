@@ -5,9 +5,10 @@ from typing import Self
 import sklearn
 from sklearn.svm import LinearSVC
 
+from clinigate.contracts.progress import Progress
 from clinigate.inference.graphs import GraphWriter
 from clinigate.training.features import Matrix
-from clinigate.training.learners import Examples, Learner, Progress, best_of
+from clinigate.training.learners import Examples, Learner, best_of
 from clinigate.training.learners.scaling import Scaling
 
 INVERSE_PENALTIES = (0.001, 0.01, 0.1)

@@ -7,9 +7,10 @@ import sklearn
 from scipy.special import logit
 from sklearn.tree import DecisionTreeRegressor
 
+from clinigate.contracts.progress import Progress
 from clinigate.inference.graphs import GraphWriter
 from clinigate.training.features import Matrix
-from clinigate.training.learners import Examples, Learner, Progress, best_of
+from clinigate.training.learners import Examples, Learner, best_of
 from clinigate.training.learners.ensembles import LEAF, Tree, splits_of, write_trees
 from clinigate.training.learners.scaling import Scaling
 from clinigate.training.splitting import Rows

@@ -1,0 +1,10 @@
+"""How long work says how far it has got."""
+
+from collections.abc import Callable
+
+Progress = Callable[[int, int | None], None]
+"""Called with the work done so far and, where it is known, the total."""
+
+
+def quietly(done: int, total: int | None) -> None:
+    """The `Progress` of work that nobody is watching."""
