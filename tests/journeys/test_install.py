@@ -29,5 +29,5 @@ def test_the_demo_runs_from_an_install(route, tmp_path):
         run(python, "-m", "pip", "install", "--no-compile", f"git+{ROOT.as_uri()}", cwd=tmp_path)
     demo = run(python.with_name("clinigate"), "demo", "--no-serve", "--json", "--home", "demo", cwd=tmp_path)
     assert json.loads(demo)["verdicts"] == ["fail", "pass"]
-    page = "from clinigate.api.reference_page import render; print(render([], ''))"
+    page = "from clinigate.api.reference.page import render; print(render([], ''))"
     assert "No model is in service" in run(python, "-c", page, cwd=tmp_path)

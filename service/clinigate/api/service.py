@@ -9,9 +9,9 @@ from clinigate.api.batching import Batcher
 from clinigate.api.deployments import Deployment, Deployments
 from clinigate.api.limits import Limits
 from clinigate.api.metrics import Metrics
-from clinigate.api.operations import Route
 from clinigate.api.problems import Problem, log_without_values, logger
 from clinigate.api.reads import Reads
+from clinigate.api.reference.operations import Route
 from clinigate.api.refusals import RefusalCounter
 from clinigate.contracts.errors import StoreUnavailable
 from clinigate.contracts.settings import Settings

@@ -12,7 +12,7 @@ from pydantic_core import to_json
 from clinigate.api.limits import Limits
 from clinigate.api.predict_routes import body_in_time
 from clinigate.api.problems import Problem
-from clinigate.api.routes import AnyRequest
+from clinigate.api.requests import AnyRequest
 from clinigate.api.service import Service
 
 Reply = Response[bytes]

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from clinigate.api import server, tls
 from clinigate.api.app import MoreRoutes
-from clinigate.api.job_duty import JOBS
+from clinigate.api.jobs.duty import JOBS
 from clinigate.contracts import logs
 from clinigate.contracts.settings import Settings
 from clinigate.dashboard import app as dashboard

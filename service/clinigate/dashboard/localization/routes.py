@@ -6,8 +6,8 @@ from collections.abc import Collection
 
 from litestar import get, post
 
-from clinigate.api import job_files
-from clinigate.api.job_uploads import start_job
+from clinigate.api.jobs import files as job_files
+from clinigate.api.jobs.uploads import start_job
 from clinigate.api.problems import Problem
 from clinigate.contracts.errors import BadInput
 from clinigate.contracts.plan import Plan

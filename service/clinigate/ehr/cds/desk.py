@@ -5,7 +5,7 @@ from datetime import UTC
 
 from clinigate.api.outbound import Outbound
 from clinigate.api.problems import Problem
-from clinigate.api.routes import AnyRequest
+from clinigate.api.requests import AnyRequest
 from clinigate.api.service import Service
 from clinigate.ehr.cds import shapes
 from clinigate.ehr.cds.calls import Calls

@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict
 
-from clinigate.api.operations import Route
+from clinigate.api.reference.operations import Route
 from clinigate.ehr.charts.chart import Json
 from clinigate.ehr.fhir.asking import PARAMETERS
 

@@ -13,7 +13,7 @@ from clinigate.api.bodies import seconds
 from clinigate.api.predict_routes import LARGE_BODIES_AT_ONCE, SMALL_BODY
 from clinigate.api.predictor import Predictor, check_replay, retry_of
 from clinigate.api.problems import Problem
-from clinigate.api.routes import AnyRequest, caller_of
+from clinigate.api.requests import AnyRequest, caller_of
 from clinigate.api.service import Service
 from clinigate.ehr.charts.serving import Readers, Reading
 from clinigate.ehr.charts.times import written

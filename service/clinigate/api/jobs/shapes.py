@@ -1,4 +1,4 @@
-"""The bodies and answers of the routes for jobs and for changes of stage."""
+"""The bodies and answers of the routes for jobs."""
 
 from datetime import datetime
 from typing import Annotated, Any, Literal, Self
@@ -62,25 +62,3 @@ class Confirmation(Document):
     plan: Annotated[Plan, BeforeValidator(_from_toml, json_schema_input_type=Plan | str)] = Field(
         description="The whole plan, as an object or as TOML."
     )
-
-
-class Retire(Document):
-    reason: str = Field(description="For the audit trail. No patient data.")
-
-
-class RollBack(Retire):
-    override: str | None = Field(None, description="Why it should go live although the gate objects.")
-
-
-class Promote(RollBack):
-    stage: Literal["shadow", "live"]
-    validation_id: int | None = Field(None, description="Refuse unless this is the version's latest.")
-
-
-class Decision(BaseModel):
-    model: str
-    version: int
-    stage: Literal["shadow", "live", "retired"]
-    validation_id: int | None = Field(None, description="The validation that it pins.")
-    threshold: float | None = None
-    override: str | None = None

@@ -1,20 +1,18 @@
-"""Routes for reading the log, the models and the server's state."""
+"""Routes for reading the log, the models and the metrics."""
 
 import asyncio
-from collections.abc import Collection
 from contextlib import suppress
 from functools import cache
 from typing import Any
 
-from litestar import Controller, Request, Response, get
+from litestar import Controller, Response, get
 from litestar.datastructures import CacheControlHeader
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
-from clinigate.api import openapi, reference_page
 from clinigate.api.access import MAY_READ_LOG, MAY_SCRAPE
 from clinigate.api.problems import Problem
+from clinigate.api.requests import NO_PREDICTION, AnyRequest, caller_of
 from clinigate.api.responses import (
-    Health,
     LoggedPrediction,
     LoggedValue,
     ServedModel,
@@ -26,15 +24,7 @@ from clinigate.api.service import Service
 from clinigate.contracts.errors import Damaged
 from clinigate.registry import Registry
 from clinigate.store.database import Store
-from clinigate.store.keys import Key, Role
 from clinigate.store.predictions import read_prediction
-
-AnyRequest = Request[Any, Any, Any]
-NO_PREDICTION = "No prediction that this key may read has that id."
-
-
-async def caller_of(request: AnyRequest, service: Service, roles: Collection[Role] | None = None) -> Key:
-    return await service.access.caller(request.headers.get("authorization", "").encode("latin-1"), roles)
 
 
 @cache
@@ -86,28 +76,3 @@ class WithKey(Controller):
         caller = await caller_of(request, service, MAY_SCRAPE)
         exposition = await asyncio.to_thread(service.metrics.exposition, caller.may_use)
         return Response(exposition, headers={"content-type": CONTENT_TYPE_PLAIN_0_0_4})
-
-
-class Open(Controller):
-    """These tell nothing of any patient, or of how a model did here."""
-
-    @get(["/health/live", "/health"])
-    async def live(self) -> Health:
-        return Health()
-
-    @get("/health/ready")
-    async def ready(self, request: AnyRequest, service: Service) -> Health:
-        service.check_ready(stopping=request.state.server.lame_duck)
-        return Health()
-
-    @get("/openapi.json")
-    async def openapi_document(self, service: Service) -> dict[str, Any]:
-        return openapi.document(service.deployments.by_name.values(), service.more_routes)
-
-    @get("/docs")
-    async def docs(self, request: AnyRequest, service: Service) -> Response[str]:
-        page = reference_page.render(
-            service.deployments.by_name.values(), str(request.base_url), service.more_routes
-        )
-        policy = "default-src 'none'; style-src 'unsafe-inline'"
-        return Response(page, media_type="text/html", headers={"content-security-policy": policy})

@@ -5,17 +5,17 @@ from collections.abc import Iterable, Sequence
 from jinja2 import Environment, PackageLoader
 
 from clinigate.api.deployments import Deployment
-from clinigate.api.openapi import ROUTES
-from clinigate.api.operations import Route
+from clinigate.api.reference.catalogue import ROUTES
+from clinigate.api.reference.operations import Route
 from clinigate.api.responses import ServedModel
 from clinigate.contracts.examples import curl_line
 
-_templates = Environment(loader=PackageLoader("clinigate.api"), autoescape=True)
+_templates = Environment(loader=PackageLoader("clinigate.api.reference", "."), autoescape=True)
 
 
 def render(deployments: Iterable[Deployment], address: str, more: Sequence[Route] = ()) -> str:
     models = [ServedModel.of(deployment) for deployment in deployments]
     examples = {model.name: curl_line(address, "$KEY", model.example, model.route) for model in models}
-    return _templates.get_template("reference.html").render(
+    return _templates.get_template("page.html").render(
         routes=(*ROUTES, *more), models=models, examples=examples
     )

@@ -11,8 +11,7 @@ class Route(NamedTuple):
     operation: str
     summary: str
     roles: str
-    answer: str | type[BaseModel] | None
-    """A shape, or the name of one in `responses`."""
+    answer: type[BaseModel] | None
     failures: tuple[int, ...]
     body: type[BaseModel] | None = None
     media: str | None = None

@@ -7,9 +7,8 @@ import shutil
 import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import ExitStack, suppress
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
-from litestar import Request
 from litestar.exceptions import InternalServerException
 from multipart import (  # type: ignore[import-untyped]
     MultipartError,
@@ -18,21 +17,19 @@ from multipart import (  # type: ignore[import-untyped]
     parse_options_header,
 )
 
-from clinigate.api.access import check_model
 from clinigate.api.problems import Problem
+from clinigate.api.requests import LARGEST_FIELD, AnyRequest, find_version
 from clinigate.contracts.documents import read_toml
-from clinigate.contracts.errors import BadInput, NotFound, Refused, StoreUnavailable
+from clinigate.contracts.errors import BadInput, Refused, StoreUnavailable
 from clinigate.contracts.files import replacing
 from clinigate.contracts.imaging import NO_UPLOADS
 from clinigate.contracts.plan import Plan
-from clinigate.registry import Registry, Version
+from clinigate.registry import Registry
 from clinigate.store.jobs import LONGEST_SILENCE, Job, Jobs, Superseded
 from clinigate.store.keys import Key
 
-AnyRequest = Request[Any, Any, Any]
 Fields = dict[str, str]
 FIELDS = ("model", "score", "outcome", "plan", "token")
-LARGEST_FIELD = 100_000
 LONGEST_NAME = 120
 SPARE_DISK = 200_000_000  # so that no upload stops the prediction log
 HEARTBEAT_SECONDS = 10
@@ -60,16 +57,6 @@ async def start_job(
             if isinstance(error, Superseded | FileNotFoundError):
                 raise Refused("The job was cancelled during its upload.") from None
             raise
-
-
-def find_version(registry: Registry, model: str, caller: Key) -> Version:
-    """The registry's own message names a folder on the server."""
-    check_model(caller, model)
-    if not registry.versions(model.partition("@")[0]):
-        allowed = filter(caller.may_use, {version.model for version in registry.versions()})
-        names = ", ".join(sorted(allowed)) or "none"
-        raise NotFound(f"No model is named {model[:80]!r}. Registered: {names}.")
-    return registry.find(model)
 
 
 def check_rival(caller: Key, plan: Plan) -> None:

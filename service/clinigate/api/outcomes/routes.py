@@ -1,0 +1,76 @@
+"""Reading about outcomes: which are due, how complete they are, and what was said of one."""
+
+import asyncio
+from typing import Annotated
+
+from litestar import Controller, get
+from litestar.datastructures import CacheControlHeader
+from litestar.params import Parameter
+
+from clinigate.api.access import MAY_READ_LOG
+from clinigate.api.outcomes.desk import known_model
+from clinigate.api.outcomes.shapes import DueEncounter, DuePage, OutcomeHistory, Said
+from clinigate.api.problems import Problem
+from clinigate.api.requests import NO_PREDICTION, AnyRequest, caller_of
+from clinigate.api.service import Service
+from clinigate.monitoring.feeds import completeness
+from clinigate.monitoring.feeds.clock import instant
+from clinigate.monitoring.feeds.completeness import ROWS_A_PAGE, OutcomeStatus
+from clinigate.monitoring.feeds.lookups import models_of
+from clinigate.monitoring.feeds.statements import Statement, in_force
+from clinigate.store.keys import Key
+
+
+class Outcomes(Controller):
+    cache_control = CacheControlHeader(no_store=True)
+
+    @get("/outcomes/due")
+    async def due(
+        self,
+        request: AnyRequest,
+        service: Service,
+        model: str,
+        after: Annotated[int, Parameter(ge=0, le=2**53)] = 0,
+    ) -> DuePage:
+        caller = await caller_of(request, service)
+        await asyncio.to_thread(known_model, service.store, model, caller)
+        own = None if caller.role in MAY_READ_LOG else caller.id
+        page = await asyncio.to_thread(lambda: next(completeness.due_pages(service.store, model, after, own)))
+        if page:
+            await asyncio.to_thread(service.reads.note, caller, "read outcomes due", model)
+        encounters = [DueEncounter(**due._asdict() | {"as_of": instant(due.as_of)}) for due in page]
+        return DuePage(encounters=encounters, next=page[-1].row if len(page) == ROWS_A_PAGE else None)
+
+    @get("/outcomes/status")
+    async def status(self, request: AnyRequest, service: Service, model: str) -> OutcomeStatus:
+        caller = await caller_of(request, service, MAY_READ_LOG)
+        await asyncio.to_thread(known_model, service.store, model, caller)
+        return await asyncio.to_thread(completeness.outcome_status, service.store, model)
+
+    @get("/predictions/{prediction_id:str}/outcomes")
+    async def history(self, request: AnyRequest, service: Service, prediction_id: str) -> OutcomeHistory:
+        caller = await caller_of(request, service, MAY_READ_LOG)
+        history = await asyncio.to_thread(_history, service, caller, prediction_id)
+        holding = set(map(id, in_force(history)))
+        return OutcomeHistory(
+            statements=[
+                Said(
+                    outcome=bool(said.event) if said.value is None else said.value,
+                    occurred_at=instant(said.occurred_at),
+                    recorded_at=instant(said.recorded_at),
+                    holds=id(said) in holding,
+                )
+                for said in history
+            ]
+        )
+
+
+def _history(service: Service, caller: Key, prediction_id: str) -> list[Statement]:
+    with service.store.connect() as connection:
+        model = models_of(connection, [prediction_id]).get(prediction_id)
+    if model and caller.may_use(model):
+        history = completeness.history_of(service.store, prediction_id)
+        if history is not None:
+            service.reads.note(caller, "read outcomes", model, prediction_id)
+            return history
+    raise Problem(404, NO_PREDICTION)

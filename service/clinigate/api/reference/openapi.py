@@ -1,0 +1,176 @@
+"""The OpenAPI document, built for each request so that it shows the models in service now."""
+
+import re
+from collections.abc import Iterable, Sequence
+from functools import cache
+from http import HTTPStatus
+from importlib.metadata import version
+from typing import Any
+
+from pydantic.json_schema import models_json_schema
+
+from clinigate.api import responses
+from clinigate.api.bodies import MOST_RECORDS, Record, Score
+from clinigate.api.deployments import Deployment
+from clinigate.api.outcomes.shapes import OutcomeRecord
+from clinigate.api.predictor import LONGEST_IDEMPOTENCY_KEY
+from clinigate.api.problems import MEDIA_TYPE
+from clinigate.api.reference.catalogue import ROUTES
+from clinigate.api.reference.operations import Route
+from clinigate.contracts.inputs import Input
+
+Schema = dict[str, Any]
+
+_IDEMPOTENCY_KEY = {
+    "name": "Idempotency-Key",
+    "in": "header",
+    "description": "A retry with the same key and body gets the first answer, and is not logged again.",
+    "schema": {"type": "string", "minLength": 1, "maxLength": LONGEST_IDEMPOTENCY_KEY},
+}
+_MODEL = {"name": "model", "in": "query", "schema": {"type": "string"}}
+_PARAMETERS: dict[str, list[Schema]] = {
+    **{
+        name: [_IDEMPOTENCY_KEY]
+        for name in ("sendOutcomes", "predictImage", "v2ModelInfer", "v2VersionInfer")
+    },
+    "fhirPredict": [_MODEL | {"description": "Needed where the body is a bare Bundle."}, _IDEMPOTENCY_KEY],
+    "listAlerts": [_MODEL, {"name": "resolved", "in": "query", "schema": {"type": "boolean"}}],
+    "listDue": [_MODEL | {"required": True}, {"name": "after", "in": "query", "schema": {"type": "integer"}}],
+    "getCompleteness": [_MODEL | {"required": True}],
+}
+
+
+def document(deployments: Iterable[Deployment], more: Sequence[Route] = ()) -> Schema:
+    routes = (*ROUTES, *more)
+    schemas = dict(_fixed_schemas(routes))
+    examples: dict[str, Schema] = {"predict": {}, "predictBatch": {}, "sendScore": {}, "sendScores": {}}
+    for deployment in deployments:
+        name = deployment.name
+        manifest = deployment.primary.model.manifest
+        if manifest.imaging:
+            continue
+        shape, one, many = (
+            ("Score", "sendScore", "sendScores") if manifest.vendor else ("Record", "predict", "predictBatch")
+        )
+        record, required = (
+            schemas[shape]["properties"] | {"inputs": _ref(f"{name}.inputs")},
+            schemas[shape]["required"],
+        )
+        named = {"pattern": f"^{name}(@[0-9]+)?$"} if manifest.vendor else {"const": name}
+        model = {"model": {"type": "string", **named}}
+        if not manifest.vendor:
+            model["explain"] = {"type": "boolean", "description": "Give each input's contribution too."}
+        records = {"type": "array", "maxItems": MOST_RECORDS, "items": _object(record, required)}
+        schemas[f"{name}.inputs"] = _inputs(deployment)
+        schemas[f"{name}.{one}"] = _object(model | record, ["model", *required])
+        schemas[f"{name}.{many}"] = _object(model | {"records": records}, ["model", "records"])
+        examples[one][name] = {"value": {"model": name, **manifest.example}}
+        examples[many][name] = {"value": {"model": name, "records": [manifest.example]}}
+    paths: dict[str, Schema] = {}
+    for route in routes:
+        paths.setdefault(route.path, {})[route.method] = _operation(route, examples.get(route.operation))
+    return {
+        "openapi": "3.1.0",
+        "info": {
+            "title": "Clinigate",
+            "version": version("clinigate"),
+            "description": "Not a cleared medical device.",
+        },
+        "paths": paths,
+        "components": {"schemas": schemas, "securitySchemes": {"key": {"type": "http", "scheme": "bearer"}}},
+    }
+
+
+def _operation(route: Route, examples: Schema | None) -> Schema:
+    content: Schema = {route.media or "text/plain": {}}
+    if route.answer:
+        content = {route.answer_media: {"schema": _ref(route.answer.__name__)}}
+    media, error = (route.answer_media, route.error.__name__) if route.error else (MEDIA_TYPE, "Problem")
+    failures = {
+        str(status): {
+            "description": HTTPStatus(status).phrase,
+            "content": {media: {"schema": _ref(error)}},
+        }
+        for status in sorted({*route.failures, *((403, 429) if 401 in route.failures else ())})
+    }
+    operation: Schema = {
+        "operationId": route.operation,
+        "summary": route.summary,
+        "security": [{"key": []}] if route.roles else [],
+        "parameters": [
+            {"name": name, "in": "path", "required": True, "schema": {"type": "string"}}
+            for name in re.findall(r"{(\w+)}", route.path)
+        ]
+        + _PARAMETERS.get(route.operation, []),
+        "responses": {"200": {"description": "OK", "content": content}, **failures},
+    }
+    if route.body:
+        sent = {route.media or "application/json": {"schema": _ref(route.body.__name__)}}
+        operation["requestBody"] = {"required": True, "content": sent}
+    if examples is not None:
+        choices = [_ref(f"{name}.{route.operation}") for name in examples]
+        body = {"schema": {"oneOf": choices} if choices else {"type": "object"}, "examples": examples}
+        operation["requestBody"] = {"required": True, "content": {"application/json": body}}
+        operation["parameters"] = [_IDEMPOTENCY_KEY]
+    return operation
+
+
+def _inputs(deployment: Deployment) -> Schema:
+    manifest = deployment.primary.model.manifest
+    inputs = manifest.plain_inputs
+    others = {
+        name: {"description": "Taken by another version only."} for name in sorted(deployment.known_inputs)
+    }
+    own = {spec.name: _input(spec) for spec in inputs}
+    own |= {variable.name: _measurements(variable) for variable in manifest.variables}
+    return _object(
+        own | {name: other for name, other in others.items() if name not in own},
+        [spec.name for spec in inputs if spec.required],
+    )
+
+
+def _input(spec: Input) -> Schema:
+    forms: list[Schema]
+    if spec.range:
+        forms = [{"type": spec.type, "minimum": spec.range[0], "maximum": spec.range[1]}]
+    else:
+        forms = [{"type": "string", "enum": list(spec.levels)} if spec.levels else {"type": "boolean"}]
+    if spec.units:
+        forms.append(
+            _object({"value": {"type": "number"}, "unit": {"type": "string", "enum": spec.units}}, ["value"])
+        )
+    if not spec.required:
+        forms.append({"type": "null"})
+    description = f"{spec.description or spec.name}: {spec.expected}"
+    return {"description": description} | (forms[0] if len(forms) == 1 else {"anyOf": forms})
+
+
+def _measurements(variable: Input) -> Schema:
+    properties: Schema = {
+        "time": {"type": ["string", "null"], "description": "ISO 8601. The request then needs `as_of`."},
+        "minute": {"type": ["number", "null"], "description": "Since the stay began, in place of `time`."},
+        "value": {"type": ["number", "null"]},
+    }
+    if variable.units:
+        properties["unit"] = {"type": "string", "enum": variable.units}
+    entry = _object(properties, ["value"]) | {"oneOf": [{"required": ["time"]}, {"required": ["minute"]}]}
+    description = f"{variable.description or variable.name}: each value is {variable.expected}"
+    return {"description": description, "type": ["array", "null"], "items": entry}
+
+
+@cache
+def _fixed_schemas(routes: tuple[Route, ...]) -> Schema:
+    named = (shape for route in routes for shape in (route.answer, route.body, route.error) if shape)
+    shapes = dict.fromkeys((Record, Score, OutcomeRecord, responses.Problem, *named))
+    _, definitions = models_json_schema(
+        [(shape, "validation") for shape in shapes], ref_template="#/components/schemas/{model}"
+    )
+    return dict(definitions["$defs"])
+
+
+def _object(properties: Schema, required: list[str]) -> Schema:
+    return {"type": "object", "properties": properties, "required": required, "additionalProperties": False}
+
+
+def _ref(name: str) -> Schema:
+    return {"$ref": f"#/components/schemas/{name}"}

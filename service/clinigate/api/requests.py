@@ -1,0 +1,55 @@
+"""What Litestar's routes share: the caller, a short JSON body, and the version that is named."""
+
+from collections.abc import Collection
+from typing import Any, TypeVar
+
+from litestar import Request
+from litestar.di import Provide
+from pydantic import BaseModel, ValidationError
+
+from clinigate.api.access import check_model
+from clinigate.api.bodies import decode
+from clinigate.api.service import Service
+from clinigate.contracts.documents import faults
+from clinigate.contracts.errors import NotFound
+from clinigate.inference.records import MOST_UNKNOWN_NAMED, BadRecord, Fault
+from clinigate.registry import Registry, Version
+from clinigate.store.keys import Key, Role
+
+AnyRequest = Request[Any, Any, Any]
+Shape = TypeVar("Shape", bound=BaseModel)
+LARGEST_FIELD = 100_000
+NO_PREDICTION = "No prediction that this key may read has that id."
+
+
+async def caller_of(request: AnyRequest, service: Service, roles: Collection[Role] | None = None) -> Key:
+    return await service.access.caller(request.headers.get("authorization", "").encode("latin-1"), roles)
+
+
+def caller_with(roles: Collection[Role]) -> Provide:
+    async def caller(request: AnyRequest, service: Service) -> Key:
+        return await caller_of(request, service, roles)
+
+    return Provide(caller)
+
+
+async def read_document(request: AnyRequest, shape: type[Shape]) -> Shape:
+    return checked(shape, decode(await request.body()))
+
+
+def checked(shape: type[Shape], fields: Any) -> Shape:
+    try:
+        return shape.model_validate(fields)
+    except ValidationError as error:
+        named = faults(error)[:MOST_UNKNOWN_NAMED]
+        raise BadRecord([Fault(field[:128] or "body", detail) for field, detail in named]) from None
+
+
+def find_version(registry: Registry, model: str, caller: Key) -> Version:
+    """The registry's own message names a folder on the server."""
+    check_model(caller, model)
+    if not registry.versions(model.partition("@")[0]):
+        allowed = filter(caller.may_use, {version.model for version in registry.versions()})
+        names = ", ".join(sorted(allowed)) or "none"
+        raise NotFound(f"No model is named {model[:80]!r}. Registered: {names}.")
+    return registry.find(model)

@@ -1,0 +1,62 @@
+"""Alerts, for analysts and admins. They do what `clinigate alerts` does, in the key's name."""
+
+import asyncio
+from collections.abc import Callable
+
+from litestar import Controller, get, post
+from litestar.datastructures import CacheControlHeader
+
+from clinigate.api.access import MAY_READ_LOG, check_model
+from clinigate.api.requests import LARGEST_FIELD, AnyRequest, caller_with, find_version, read_document
+from clinigate.api.service import Service
+from clinigate.contracts.documents import Document
+from clinigate.monitoring.watch import alerts
+from clinigate.monitoring.watch.alerts import Alert
+from clinigate.monitoring.watch.results import AlertList, list_alerts
+from clinigate.registry import Registry
+from clinigate.store.database import Store
+from clinigate.store.keys import Key
+
+
+class Note(Document):
+    note: str
+
+
+class AlertRoutes(Controller):
+    path = "/alerts"
+    cache_control = CacheControlHeader(no_store=True)
+    dependencies = {"caller": caller_with(MAY_READ_LOG)}
+    request_max_body_size = LARGEST_FIELD
+
+    @get()
+    async def index(
+        self, service: Service, caller: Key, model: str | None = None, resolved: bool = False
+    ) -> AlertList:
+        return await asyncio.to_thread(_listed, Registry(service.store), caller, model, resolved)
+
+    @post("/{alert_id:int}/acknowledge", status_code=200)
+    async def acknowledge(self, request: AnyRequest, service: Service, caller: Key, alert_id: int) -> Alert:
+        body, store = await read_document(request, Note), service.store.acting_as(caller.name)
+        return await asyncio.to_thread(_act, alerts.acknowledge, store, caller, alert_id, body.note)
+
+    @post("/{alert_id:int}/resolve", status_code=200)
+    async def resolve(self, request: AnyRequest, service: Service, caller: Key, alert_id: int) -> Alert:
+        body, store = await read_document(request, Note), service.store.acting_as(caller.name)
+        return await asyncio.to_thread(_act, alerts.resolve, store, caller, alert_id, body.note)
+
+
+def _listed(registry: Registry, caller: Key, model: str | None, resolved: bool) -> AlertList:
+    if model:
+        find_version(registry, model, caller)
+    found = list_alerts(registry, model, resolved)
+    return AlertList(
+        alerts=[alert for alert in found.alerts if caller.may_use(alert.model)],
+        checks=[standing for standing in found.checks if caller.may_use(standing.model)],
+    )
+
+
+def _act(
+    act: Callable[[Store, int, str], Alert], store: Store, caller: Key, alert_id: int, note: str
+) -> Alert:
+    check_model(caller, alerts.read_alert(store, alert_id).model)
+    return act(store, alert_id, note)

@@ -1,0 +1,31 @@
+"""Routes that need no key. They tell nothing of any patient, or of how a model did here."""
+
+from typing import Any
+
+from litestar import Controller, Response, get
+
+from clinigate.api.reference import openapi, page
+from clinigate.api.requests import AnyRequest
+from clinigate.api.responses import Health
+from clinigate.api.service import Service
+
+
+class Open(Controller):
+    @get(["/health/live", "/health"])
+    async def live(self) -> Health:
+        return Health()
+
+    @get("/health/ready")
+    async def ready(self, request: AnyRequest, service: Service) -> Health:
+        service.check_ready(stopping=request.state.server.lame_duck)
+        return Health()
+
+    @get("/openapi.json")
+    async def openapi_document(self, service: Service) -> dict[str, Any]:
+        return openapi.document(service.deployments.by_name.values(), service.more_routes)
+
+    @get("/docs")
+    async def docs(self, request: AnyRequest, service: Service) -> Response[str]:
+        html = page.render(service.deployments.by_name.values(), str(request.base_url), service.more_routes)
+        policy = "default-src 'none'; style-src 'unsafe-inline'"
+        return Response(html, media_type="text/html", headers={"content-security-policy": policy})
