@@ -4,6 +4,7 @@ from typing import Annotated
 import typer
 
 from clinigate import sdk
+from clinigate.cli.options import Newest
 from clinigate.cli.output import AsJson, print_json, say
 
 app = typer.Typer()
@@ -11,7 +12,7 @@ app = typer.Typer()
 
 @app.command()
 def card(
-    model: Annotated[str, typer.Argument(metavar="NAME[@VERSION]", help="By default, the newest version.")],
+    model: Newest,
     out: Annotated[
         Path | None,
         typer.Option(metavar="FILE", help="By default NAME-VERSION-card.html; with --json, no file."),

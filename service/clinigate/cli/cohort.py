@@ -6,8 +6,15 @@ from typing import Annotated
 import typer
 
 from clinigate import sdk
-from clinigate.cli.options import option
-from clinigate.cli.output import AsJson, print_json, print_table, progress, say
+from clinigate.cli.options import DAY, option
+from clinigate.cli.output import (
+    AsJson,
+    print_counts,
+    print_json,
+    print_warnings,
+    progress,
+    say,
+)
 
 app = typer.Typer()
 
@@ -21,7 +28,7 @@ def from_fhir(
     out: Annotated[Path, option("FILE", "A new CSV, TSV, Parquet or JSON Lines file, by its suffix.")],
     complete_through: Annotated[
         str | None,
-        option("DATE", "The last day whose admissions are all there. By default, the export's end."),
+        option(DAY, "The last day whose admissions are all there. By default, the export's end."),
     ] = None,
     as_json: AsJson = False,
 ) -> None:
@@ -38,12 +45,7 @@ def from_fhir(
         say(f"Died within the horizon, and count as not readmitted: {result.died:,}.")
     if result.joined_encounters:
         say(f"Transfers and overlaps joined to an earlier stay: {result.joined_encounters:,}.")
-    for title, counts in (
-        ("Left out", result.left_out),
-        ("Rows with a blank outcome", result.no_outcome),
-        ("Rows with a blank input", result.missing),
-    ):
-        if counts:
-            print_table(["", ""], [(f"{count:,}", reason) for reason, count in counts.items()], title)
-    for warning in result.warnings:
-        say(f"Note: {warning}")
+    print_counts("Rows left out", result.left_out)
+    print_counts("Rows with a blank outcome", result.no_outcome)
+    print_counts("Rows with a blank input", result.missing)
+    print_warnings(result.warnings)

@@ -8,6 +8,7 @@ import typer
 
 from clinigate.cli.options import option
 from clinigate.cli.output import messages, print_table, say
+from clinigate.contracts.progress import Progress
 
 if TYPE_CHECKING:
     from clinigate.training.comparison.result import Comparison, Entry
@@ -22,7 +23,7 @@ Out = Annotated[
 ]
 
 
-def logged(bar: Callable[[int, int | None], None]) -> Callable[[int, int | None], None]:
+def logged(bar: Progress) -> Progress:
     """A comparison takes minutes, so where there is no terminal for a bar, each tenth gets a line."""
 
     def report(done: int, total: int | None) -> None:

@@ -1,11 +1,11 @@
 """`clinigate doctor`."""
 
-from typing import Annotated, Literal
+from typing import Annotated
 
 import typer
 
 from clinigate import sdk
-from clinigate.cli.options import option
+from clinigate.cli.options import Device, option
 from clinigate.cli.output import AsJson, print_json, print_table, say
 
 app = typer.Typer()
@@ -16,9 +16,7 @@ def doctor(
     model: Annotated[
         list[str] | None, option("NAME[@VERSION]", "By default, those in service. Repeatable.")
     ] = None,
-    device: Annotated[
-        Literal["auto", "cpu", "cuda"], typer.Option(help="With cuda, having no working GPU is a failure.")
-    ] = "auto",
+    device: Annotated[Device, typer.Option(help="With cuda, having no working GPU is a failure.")] = "auto",
     as_json: AsJson = False,
 ) -> None:
     """Check this host's GPU, models, store and permissions."""

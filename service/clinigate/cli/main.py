@@ -88,6 +88,11 @@ def main() -> None:
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="clinigate")
+    except SystemExit as stop:
+        # Typer has printed a mistake in the options by now, as text alone.
+        if isinstance(mistake := stop.__context__, typer.TyperException):
+            _print_error(mistake.format_message(), mistake.exit_code)
+        raise
     except ClinigateError as error:
         _fail(error)
     except OSError as error:
@@ -96,6 +101,10 @@ def main() -> None:
 
 def _fail(error: ClinigateError) -> None:
     messages.print(plain(f"Error: {error}", "red"))
-    if "--json" in sys.argv:
-        print_json({"error": str(error), "exit_status": error.exit_status})
+    _print_error(str(error), error.exit_status)
     sys.exit(error.exit_status)
+
+
+def _print_error(message: str, exit_status: int) -> None:
+    if "--json" in sys.argv:
+        print_json({"error": message, "exit_status": exit_status})

@@ -7,7 +7,16 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from clinigate import sdk
-from clinigate.cli.output import AsJson, print_json, print_table, say, when
+from clinigate.cli.options import Exact, Newest, Rename
+from clinigate.cli.output import (
+    AsJson,
+    print_json,
+    print_next_step,
+    print_table,
+    print_warnings,
+    say,
+    when,
+)
 from clinigate.cli.points import print_score
 
 if TYPE_CHECKING:
@@ -15,8 +24,6 @@ if TYPE_CHECKING:
     from clinigate.sdk.models import Details
 
 app = typer.Typer()
-Exact = Annotated[str, typer.Argument(metavar="NAME@VERSION")]
-Newest = Annotated[str, typer.Argument(metavar="NAME[@VERSION]", help="Without a version, the newest.")]
 Reason = Annotated[
     str | None, typer.Option(metavar="TEXT", help="Why, for the audit trail. No patient data.")
 ]
@@ -156,8 +163,7 @@ def _report(decision: "Promotion", as_json: bool) -> None:
         say(f"It flags nobody, because {source} has no threshold.")
     else:
         say(f"It flags a score of {decision.threshold:g} or more, the threshold of {source}.")
-    for warning in decision.warnings:
-        say(f"Warning: {warning}", "yellow")
+    print_warnings(decision.warnings)
 
 
 @app.command()
@@ -199,7 +205,7 @@ def import_(
         typer.Option(metavar="FILE", help="Rows of inputs, with the original_result that each must get."),
     ] = None,
     draft: Annotated[bool, typer.Option("--draft", help="Print a manifest to complete, and stop.")] = False,
-    name: Annotated[str | None, typer.Option(help="Register it under another name.")] = None,
+    name: Rename = None,
     as_json: AsJson = False,
 ) -> None:
     """Register an exported version, or your own model. It must be validated here afresh."""
@@ -221,6 +227,5 @@ def import_(
         print_json(version)
     else:
         say(f"Registered {version}.\nHash: {version.sha256}")
-        for warning in getattr(version, "warnings", ()):
-            say(f"Warning: {warning}", "yellow")
-        say(f"Before it can go live: clinigate validate FILE --model {version}")
+        print_warnings(getattr(version, "warnings", ()))
+        print_next_step(version)

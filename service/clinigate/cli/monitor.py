@@ -5,7 +5,21 @@ import typer
 
 from clinigate import sdk
 from clinigate.cli.monitor_output import print_monitoring
-from clinigate.cli.options import option
+from clinigate.cli.options import (
+    DAY,
+    DateOrder,
+    Decimal,
+    MinCell,
+    Outcome,
+    Patient,
+    PlanFile,
+    Positive,
+    Scale,
+    Sheet,
+    Since,
+    Subgroups,
+    option,
+)
 from clinigate.cli.output import AsJson, print_json
 
 app = typer.Typer()
@@ -24,22 +38,20 @@ def monitor(
     ] = None,
     score: Annotated[str | None, option("COL", "The model's scores.")] = None,
     time: Annotated[str | None, option("COL", "When each score applied.")] = None,
-    outcome: Annotated[
-        str | None, option("COL", "What happened. A blank is missing, never a negative.")
-    ] = None,
+    outcome: Outcome = None,
     horizon: Annotated[float | None, option("DAYS", "How long after a score its outcome can occur.")] = None,
     lag: Annotated[
         float | None, option("DAYS", "How much later an event can still be reported. By default 0.")
     ] = None,
     as_of: Annotated[
-        str | None, option("YYYY-MM-DD", "The last day that the file knows of. By default, its last score's.")
+        str | None, option(DAY, "The last day that the file knows of. By default, its last score's.")
     ] = None,
-    positive: Annotated[str | None, option("VALUE", "The outcome's label for an event.")] = None,
-    scale: Annotated[str | None, option("probability|percent|points", "How the scores are written.")] = None,
-    patient: Annotated[str | None, option("COL", "Lets the checks allow for repeat visits.")] = None,
+    positive: Positive = None,
+    scale: Scale = None,
+    patient: Patient = None,
     encounter: Annotated[str | None, option("COL", "The visit or stay. One score of each is judged.")] = None,
     counts: Annotated[str | None, option("first|last|highest", "Which one. By default the last.")] = None,
-    subgroup: Annotated[list[str] | None, option("COL", "Adds to the plan's. Repeatable.")] = None,
+    subgroup: Subgroups = None,
     threshold: Annotated[
         str | None, option("T", "On the score's scale, or like 15%. Gives the alert rate.")
     ] = None,
@@ -47,25 +59,17 @@ def monitor(
         list[str] | None, option("COL", "A shared column that is no input. Repeatable.")
     ] = None,
     window: Annotated[str | None, option("day|week|month", "By default weeks, from Monday.")] = None,
-    since: Annotated[str | None, option("YYYY-MM-DD", "The first day to include.")] = None,
-    until: Annotated[
-        str | None, option("YYYY-MM-DD", "The last day to include, and to expect scores on.")
-    ] = None,
+    since: Since = None,
+    until: Annotated[str | None, option(DAY, "The last day to include, and to expect scores on.")] = None,
     time_zone: Annotated[
         str | None,
         option("ZONE", "Such as Europe/London. By default the site's setting, or the clock as written."),
     ] = None,
-    sheet: Annotated[str | None, option("NAME", "The sheet of an Excel file.")] = None,
-    date_order: Annotated[str | None, option("dmy|mdy", "How to read a date like 03/04/2025.")] = None,
-    decimal: Annotated[
-        str | None, option(".|,", "The decimal mark, where the file leaves it in doubt.")
-    ] = None,
-    min_cell: Annotated[
-        int | None, option("N", "Hide counts under N. By default 11; 0 hides nothing.")
-    ] = None,
-    plan: Annotated[
-        Path | None, option("FILE", "A plan from `clinigate plan init`. Options override it.")
-    ] = None,
+    sheet: Sheet = None,
+    date_order: DateOrder = None,
+    decimal: Decimal = None,
+    min_cell: MinCell = None,
+    plan: PlanFile = None,
     check: Annotated[
         bool,
         typer.Option(

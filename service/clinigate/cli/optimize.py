@@ -6,9 +6,15 @@ from typing import Annotated, Literal
 import typer
 
 from clinigate import sdk
-from clinigate.cli.models import Newest
-from clinigate.cli.options import PlanFile, option
-from clinigate.cli.output import AsJson, print_json, print_table, progress, say
+from clinigate.cli.options import Device, Newest, PlanFile, option
+from clinigate.cli.output import (
+    AsJson,
+    print_json,
+    print_next_step,
+    print_table,
+    progress,
+    say,
+)
 
 app = typer.Typer()
 
@@ -21,7 +27,7 @@ def optimize(
         Literal["int8", "fp16"], typer.Option(help="int8 is for a CPU, and fp16 for a GPU.")
     ] = "int8",
     threshold: Annotated[float | None, option("T", "By default the one served or validated, or 0.5.")] = None,
-    device: Annotated[Literal["auto", "cpu", "cuda"], typer.Option(help="Where to compare them.")] = "auto",
+    device: Annotated[Device, typer.Option(help="Where to compare them.")] = "auto",
     plan: PlanFile = None,
     as_json: AsJson = False,
 ) -> None:
@@ -42,4 +48,4 @@ def optimize(
     ]
     left_out = f" ({made.unscored:,} more could not be scored)" if made.unscored else ""
     print_table(["", ""], rows, f"On {made.films:,} films{left_out}")
-    say(f"\nIt needs a validation of its own to go live: clinigate validate FILE --model {made}")
+    print_next_step(made)

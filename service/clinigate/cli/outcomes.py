@@ -6,8 +6,15 @@ from typing import Annotated
 import typer
 
 from clinigate import sdk
-from clinigate.cli.options import Attributes, DateOrder, PlanFile, Sheet, option
-from clinigate.cli.output import AsJson, print_json, print_table, say, when
+from clinigate.cli.options import DAY, Attributes, DateOrder, PlanFile, Positive, Sheet, option
+from clinigate.cli.output import (
+    AsJson,
+    print_json,
+    print_notes,
+    print_table,
+    say,
+    when,
+)
 
 MOST_SHOWN = 20
 
@@ -21,16 +28,16 @@ def import_(
     model: Model,
     events_only: Annotated[bool, typer.Option("--events-only", help="The file lists only events.")] = False,
     complete_through: Annotated[
-        str | None, option("YYYY-MM-DD", "Every event up to this day has been sent: the rest had none.")
+        str | None, option(DAY, "Every event up to this day has been sent: the rest had none.")
     ] = None,
     complete_from: Annotated[
-        str | None, option("YYYY-MM-DD", "Its first day. By default, where the last such list ended.")
+        str | None, option(DAY, "Its first day. By default, where the last such list ended.")
     ] = None,
     encounter: Annotated[str | None, option("COL", "By default encounter_id, or the manifest's.")] = None,
     prediction: Annotated[str | None, option("COL", "By default prediction_id.")] = None,
     patient: Annotated[str | None, option("COL", "Tells apart patients who share an encounter id.")] = None,
     outcome: Annotated[str | None, option("COL", "By default the manifest's. A blank is skipped.")] = None,
-    positive: Annotated[str | None, option("VALUE", "The outcome's label for an event.")] = None,
+    positive: Positive = None,
     occurred: Annotated[str | None, option("COL", "When the event happened. By default occurred_at.")] = None,
     recorded: Annotated[str | None, option("COL", "The latest holds. By default recorded_at.")] = None,
     attribute: Attributes = None,
@@ -83,8 +90,7 @@ def import_(
         say(f"A prediction whose horizon ended by {done.complete_through} with no event is now a non-event.")
     elif events_only:
         say("No one becomes a non-event until you add --complete-through DATE.")
-    for note in done.notes:
-        say(note)
+    print_notes(done.notes)
 
 
 @app.command()

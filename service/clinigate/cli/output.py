@@ -1,7 +1,7 @@
 """What every command shares: `--json`, tables and progress."""
 
 import json
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import datetime
 from typing import Annotated, Any
@@ -10,6 +10,8 @@ import typer
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
+
+from clinigate.contracts.progress import Progress
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print only JSON on standard output.")]
 
@@ -50,12 +52,33 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]], title
     console.print(table, soft_wrap=False)
 
 
-@contextmanager
-def progress(description: str) -> Iterator[Callable[[int, int | None], None]]:
-    """A bar on standard error, in a terminal only. Yields a function of work done and the total."""
-    from rich.progress import MofNCompleteColumn, Progress
+def print_counts(title: str, counts: Mapping[str, int]) -> None:
+    """Rows by reason. Prints nothing if there are none."""
+    if counts:
+        print_table(["", ""], [(f"{count:,}", reason) for reason, count in counts.items()], title)
 
-    columns = [*Progress.get_default_columns(), MofNCompleteColumn()]
-    with Progress(*columns, console=messages, transient=True, disable=not messages.is_terminal) as bar:
+
+def print_warnings(warnings: Iterable[str]) -> None:
+    for warning in warnings:
+        say(f"Warning: {warning}", "yellow")
+
+
+def print_notes(notes: Iterable[str]) -> None:
+    for note in notes:
+        say(f"Note: {note}")
+
+
+def print_next_step(version: object, options: str = "") -> None:
+    say(f"\nBefore it can go live, test it here: clinigate validate FILE --model {version}{options}")
+
+
+@contextmanager
+def progress(description: str) -> Iterator[Progress]:
+    """A bar on standard error, in a terminal only. Yields a function of work done and the total."""
+    from rich.progress import MofNCompleteColumn
+    from rich.progress import Progress as Bar
+
+    columns = [*Bar.get_default_columns(), MofNCompleteColumn()]
+    with Bar(*columns, console=messages, transient=True, disable=not messages.is_terminal) as bar:
         task = bar.add_task(description, total=None)
         yield lambda done, total: bar.update(task, completed=done, total=total)

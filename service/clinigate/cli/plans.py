@@ -4,6 +4,7 @@ from typing import Annotated
 import typer
 
 from clinigate import sdk
+from clinigate.cli.options import Sheet
 from clinigate.cli.output import AsJson, print_json, say
 
 app = typer.Typer()
@@ -15,8 +16,8 @@ def init(
     model: Annotated[
         str | None, typer.Option(metavar="NAME[@VERSION]", help="Map the columns to this model's inputs.")
     ] = None,
-    out: Annotated[Path, typer.Option(help="A new file for the plan.")] = Path("plan.toml"),
-    sheet: Annotated[str | None, typer.Option(help="The sheet of a workbook.")] = None,
+    out: Annotated[Path, typer.Option(metavar="FILE", help="A new file for the plan.")] = Path("plan.toml"),
+    sheet: Sheet = None,
     as_json: AsJson = False,
 ) -> None:
     """Draft a plan from a file's columns, for you to check and edit."""

@@ -1,11 +1,31 @@
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from clinigate import sdk
-from clinigate.cli.options import Measurements
-from clinigate.cli.output import AsJson, print_json, print_table, progress, say
+from clinigate.cli.options import (
+    DateOrder,
+    Decimal,
+    Measurements,
+    Outcome,
+    Patient,
+    PlanFile,
+    Positive,
+    Scale,
+    Sheet,
+    Since,
+    Until,
+)
+from clinigate.cli.output import (
+    AsJson,
+    print_counts,
+    print_json,
+    print_next_step,
+    print_notes,
+    print_table,
+    progress,
+    say,
+)
 
 if TYPE_CHECKING:
     from clinigate.validation.recalibration import Correction, Recalibrated, ScoreMapping
@@ -29,26 +49,20 @@ def recalibrate(
         ),
     ],
     score: Annotated[str | None, typer.Option(metavar="COL", help="A vendor's scores.")] = None,
-    outcome: Annotated[str | None, typer.Option(metavar="COL", help="What happened.")] = None,
-    scale: Annotated[
-        str | None, typer.Option(metavar="probability|percent|points", help="How the scores are written.")
-    ] = None,
-    positive: Annotated[
-        str | None, typer.Option(metavar="VALUE", help="The outcome that is the event.")
-    ] = None,
-    patient: Annotated[str | None, typer.Option(metavar="COL", help="The patient's id.")] = None,
+    outcome: Outcome = None,
+    scale: Scale = None,
+    positive: Positive = None,
+    patient: Patient = None,
     encounter: Annotated[str | None, typer.Option(metavar="COL", help="The stay, for a model.")] = None,
     time: Annotated[
         str | None, typer.Option(metavar="COL", help="The date, for --since and --until.")
     ] = None,
-    since: Annotated[
-        str | None, typer.Option(metavar="DATE", help="The first day to use, as 2025-01-01.")
-    ] = None,
-    until: Annotated[str | None, typer.Option(metavar="DATE", help="The last day to use.")] = None,
-    sheet: Annotated[str | None, typer.Option(metavar="NAME", help="The sheet of an Excel file.")] = None,
-    date_order: Annotated[str | None, typer.Option(metavar="dmy|mdy", help="How to read 03/04/2025.")] = None,
-    decimal: Annotated[str | None, typer.Option(metavar=".|,", help="The decimal mark, if in doubt.")] = None,
-    plan: Annotated[Path | None, typer.Option(metavar="FILE", help="Maps columns and chooses rows.")] = None,
+    since: Since = None,
+    until: Until = None,
+    sheet: Sheet = None,
+    date_order: DateOrder = None,
+    decimal: Decimal = None,
+    plan: PlanFile = None,
     measurements: Measurements = None,
     as_json: AsJson = False,
 ) -> None:
@@ -57,18 +71,18 @@ def recalibrate(
     options |= {"time": time, "since": since, "until": until}
     options |= {"sheet": sheet, "date_order": date_order, "decimal": decimal}
     match arguments:
-        case [file] if encounter is None:
+        case [file] if encounter is None and measurements is None:
             mapping = sdk.recalibrate_scores(file, score=score, scale=scale, **options)
             print_json(mapping) if as_json else _describe_mapping(mapping)
         case [model, file] if score is None and scale is None:
             with progress("Reading") as advance:
                 data = sdk.Measured(file, measurements) if measurements else file
-            result = sdk.recalibrate(model, data, encounter=encounter, progress=advance, **options)
+                result = sdk.recalibrate(model, data, encounter=encounter, progress=advance, **options)
             print_json(result) if as_json else _describe_version(result)
         case _:
             raise sdk.BadInput(
                 "Give either NAME@VERSION FILE, or FILE --score COL --outcome COL. Only the first takes "
-                "--encounter, and only the second --scale."
+                "--encounter and --measurements, and only the second --scale."
             )
 
 
@@ -84,7 +98,7 @@ def _describe_version(result: "Recalibrated") -> None:
     say(f"Registered {child}: {result.parent} with {UPDATES[result.update]}", "bold")
     _describe(result, 1)
     say("\nPatients keep their order, so the AUC is unchanged, but a threshold now flags different numbers.")
-    say(f"Next, test it on other patients: clinigate validate FILE --model {child}")
+    print_next_step(child)
 
 
 def _describe_mapping(mapping: "ScoreMapping") -> None:
@@ -109,10 +123,7 @@ def _describe(correction: "Correction", unit: int) -> None:
         say(f"\n{correction.formula}", "bold")
         if correction.tests:
             say(f"where logit(risk) = ln(risk / (1 - risk)){', and risk = score / 100' * (unit == 100)}")
-    if correction.excluded:
-        print_table(
-            ["", ""], [[f"{n:,}", reason] for reason, n in correction.excluded.items()], "Rows left out"
-        )
+    print_counts("Rows left out", correction.excluded)
     rows = [
         [f"{band.n:,}", f"{band.mean_score * unit:.4g}", f"{band.local_risk:.1%}", band.observed.text(".1%")]
         for band in correction.bands
@@ -120,5 +131,4 @@ def _describe(correction: "Correction", unit: int) -> None:
     print_table(
         ["Rows", "Mean score", "Local risk", "Observed (95% interval)"], rows, "Fit, in these patients"
     )
-    for note in correction.notes:
-        say(f"\n{note}", "yellow")
+    print_notes(correction.notes)

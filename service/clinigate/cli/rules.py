@@ -5,7 +5,15 @@ from typing import Annotated
 import typer
 
 from clinigate import sdk
-from clinigate.cli.output import AsJson, print_json, print_table, say
+from clinigate.cli.options import Rename
+from clinigate.cli.output import (
+    AsJson,
+    print_json,
+    print_next_step,
+    print_table,
+    print_warnings,
+    say,
+)
 from clinigate.cli.points import print_score
 
 app = typer.Typer()
@@ -16,7 +24,7 @@ def add(
     rule: Annotated[
         str | None, typer.Argument(metavar="[RULE]", help="Leave it out to list the rules.")
     ] = None,
-    name: Annotated[str | None, typer.Option(help="Register it under another name.")] = None,
+    name: Rename = None,
     threshold: Annotated[
         float | None, typer.Option(metavar="POINTS", help="In place of a score's usual threshold.")
     ] = None,
@@ -34,9 +42,8 @@ def add(
     assert manifest.rule
     say(f"Registered {version}: {manifest.rule.title} ({manifest.rule.source}).", "bold")
     print_score(manifest, manifest.threshold)
-    for warning in manifest.warnings:
-        say(f"Warning: {warning}.", "yellow")
-    say(f"Before it can go live: clinigate validate FILE --model {version}")
+    print_warnings(manifest.warnings)
+    print_next_step(version)
 
 
 def _list(as_json: bool) -> None:

@@ -2,11 +2,12 @@
 
 import sys
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 import typer
 
 from clinigate import sdk
+from clinigate.cli.options import Device
 from clinigate.cli.output import say
 
 app = typer.Typer()
@@ -29,7 +30,7 @@ def serve(
         int | None, _option("WORKERS", "Processes that answer; by default 1.", min=1, max=64, metavar="N")
     ] = None,
     device: Annotated[
-        Literal["auto", "cpu", "cuda"] | None,
+        Device | None,
         _option("DEVICE", "For image models. auto, the default, is CUDA where it works."),
     ] = None,
     tls_cert: Annotated[Path | None, _option("TLS_CERT", "Certificate and chain.", metavar="PEM")] = None,

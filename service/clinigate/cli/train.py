@@ -7,8 +7,17 @@ from clinigate import sdk
 from clinigate.cli import comparison
 from clinigate.cli import train_cxr as cxr
 from clinigate.cli.accuracy import print_estimators, print_measures
-from clinigate.cli.options import Measurements
-from clinigate.cli.output import AsJson, print_json, print_table, progress, say
+from clinigate.cli.options import Measurements, PlanFile
+from clinigate.cli.output import (
+    AsJson,
+    print_counts,
+    print_json,
+    print_next_step,
+    print_table,
+    print_warnings,
+    progress,
+    say,
+)
 from clinigate.cli.points import print_score
 
 if TYPE_CHECKING:
@@ -36,9 +45,7 @@ def train(
         ),
     ] = None,
     seed: Annotated[int | None, typer.Option(help="The same seed and data give the same model.")] = None,
-    plan: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Maps your columns, codes and units to the recipe's.")
-    ] = None,
+    plan: PlanFile = None,
     compare: comparison.Compare = False,
     out: comparison.Out = None,
     inputs: comparison.InputSet = None,
@@ -109,10 +116,7 @@ def _describe(trained: "TrainedModel", out: Path | None) -> None:
     say(f"{training.rows:,} rows of {training.patients:,} patients{events}.")
     say("Split by patient: " + ", ".join(f"{rows:,} {part}" for part, rows in training.split.items()) + ".")
     say(f"The ONNX graph equals the trained model within {training.parity:.1e}.")
-    if trained.excluded:
-        print_table(
-            ["", ""], [[f"{rows:,}", reason] for reason, rows in trained.excluded.items()], "Rows left out"
-        )
+    print_counts("Rows left out", trained.excluded)
     if isinstance(held_out, HeldOut):
         _print_held_out(held_out)
     elif trained.quantity:
@@ -121,11 +125,10 @@ def _describe(trained: "TrainedModel", out: Path | None) -> None:
         details = sdk.show_model(str(trained))
         print_score(details.manifest, details.threshold)
         say(f"To print it: clinigate models card {trained} --bedside")
-    for warning in trained.warnings:
-        say(f"\n{warning}", "yellow")
+    print_warnings(trained.warnings)
     if out:
         say(f"\nThe report is {out / 'comparison.html'}")
-    say(f"\nNext, test it on other patients: clinigate validate FILE --model {trained}")
+    print_next_step(trained)
 
 
 def _print_held_out(held_out: "HeldOut") -> None:

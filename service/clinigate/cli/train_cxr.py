@@ -7,7 +7,15 @@ import typer
 
 from clinigate import sdk
 from clinigate.cli.options import option
-from clinigate.cli.output import print_json, print_table, progress, say
+from clinigate.cli.output import (
+    print_counts,
+    print_json,
+    print_next_step,
+    print_table,
+    print_warnings,
+    progress,
+    say,
+)
 
 if TYPE_CHECKING:
     from clinigate.sdk.image_training import TrainedImageModel
@@ -49,8 +57,7 @@ def _describe(trained: "TrainedImageModel") -> None:
         best, run = training.settings["best_epoch"], len(training.settings["validation_losses"]) - 1
         say(f"Kept epoch {best} of {run}." if best else "No epoch did better than the frozen backbone.")
     say(f"The ONNX graph equals PyTorch within {training.parity:.1e}.")
-    if trained.excluded:
-        print_table(["", ""], [[f"{n:,}", reason] for reason, n in trained.excluded.items()], "Rows left out")
+    print_counts("Rows left out", trained.excluded)
     rows = []
     for name, version in zip(names, versions, strict=True):
         found = version.held_out
@@ -58,6 +65,5 @@ def _describe(trained: "TrainedImageModel") -> None:
         rest = [None if value is None else f"{value:.2f}" for value in (found.oe, found.calibration_slope)]
         rows.append([name, f"{found.n:,} of {version.training.rows:,}", f"{found.events:,}", auc, *rest])
     print_table(["", "Films", "Events", "AUC (95% interval)", "O:E", "Slope"], rows, "Held-out patients")
-    for warning in trained.warnings:
-        say(f"\n{warning}", "yellow")
-    say(f"\nNext, test it on other patients: clinigate validate FILE --model {trained}")
+    print_warnings(trained.warnings)
+    print_next_step(trained)

@@ -6,90 +6,90 @@ from typing import Annotated, Any
 import typer
 
 from clinigate import sdk
-from clinigate.cli.options import Cluster, Measurements
+from clinigate.cli.options import (
+    Cluster,
+    DateOrder,
+    Decimal,
+    Measurements,
+    MinCell,
+    Outcome,
+    Patient,
+    PlanFile,
+    Positive,
+    Scale,
+    Sheet,
+    Since,
+    Subgroups,
+    Until,
+    option,
+)
 from clinigate.cli.output import AsJson, print_json, progress, say
 from clinigate.cli.verdicts import print_validation
 
 app = typer.Typer()
 
 
-def _option(metavar: str, text: str) -> Any:
-    return typer.Option(metavar=metavar, help=text, show_default=False)
-
-
 @app.command()
 def validate(
     file: Annotated[
-        Path | None, typer.Argument(metavar="FILE", help="Past patients, or repeated scores.")
+        Path | None, typer.Argument(metavar="[FILE]", help="Past patients, or repeated scores.")
     ] = None,
     model: Annotated[
-        str | None, _option("NAME[@VERSION]", "A registered model; by default its newest version.")
+        str | None, option("NAME[@VERSION]", "A registered model; by default its newest version.")
     ] = None,
     from_log: Annotated[
         bool, typer.Option("--from-log", help="In place of FILE, the model's matured predictions.")
     ] = False,
-    score: Annotated[str | None, _option("COL", "Anyone's scores, or those of a vendor's --model.")] = None,
-    outcome: Annotated[
-        str | None, _option("COL", "What happened. A blank is missing, never a negative.")
-    ] = None,
-    positive: Annotated[str | None, _option("VALUE", "The outcome's label for an event.")] = None,
-    scale: Annotated[str | None, _option("probability|percent|points", "How the scores are written.")] = None,
+    score: Annotated[str | None, option("COL", "Anyone's scores, or those of a vendor's --model.")] = None,
+    outcome: Outcome = None,
+    positive: Positive = None,
+    scale: Scale = None,
     quantity: Annotated[
-        str | None, _option("egfr", "The scores are estimates of this, and --outcome is its measurement.")
+        str | None, option("egfr", "The scores are estimates of this, and --outcome is its measurement.")
     ] = None,
-    patient: Annotated[str | None, _option("COL", "Lets intervals allow for repeat visits.")] = None,
-    encounter: Annotated[str | None, _option("COL", "The visit or stay.")] = None,
-    time: Annotated[str | None, _option("COL", "When each score applied. Gives results by period.")] = None,
-    since: Annotated[str | None, _option("YYYY-MM-DD", "The first day to include.")] = None,
-    until: Annotated[str | None, _option("YYYY-MM-DD", "The last day to include.")] = None,
-    period: Annotated[str | None, _option("week|month|quarter|year", "By default months, up to 36.")] = None,
-    subgroup: Annotated[
-        list[str] | None, _option("COL", "Adds to the plan's or manifest's. Repeatable.")
-    ] = None,
+    patient: Patient = None,
+    encounter: Annotated[str | None, option("COL", "The visit or stay.")] = None,
+    time: Annotated[str | None, option("COL", "When each score applied. Gives results by period.")] = None,
+    since: Since = None,
+    until: Until = None,
+    period: Annotated[str | None, option("week|month|quarter|year", "By default months, up to 36.")] = None,
+    subgroup: Subgroups = None,
     threshold: Annotated[
         list[str] | None,
-        _option("T", "On the score's scale, or like 15%. Repeatable; the first is the chosen one."),
+        option("T", "On the score's scale, or like 15%. Repeatable; the first is the chosen one."),
     ] = None,
     sensitivity: Annotated[
-        list[float] | None, _option("SHARE", "Find the threshold that catches this share, like 0.8.")
+        list[float] | None, option("SHARE", "Find the threshold that catches this share, like 0.8.")
     ] = None,
     alert_budget: Annotated[
-        list[float] | None, _option("N", "Find the threshold for N alerts per 100 patients.")
+        list[float] | None, option("N", "Find the threshold for N alerts per 100 patients.")
     ] = None,
     compare: Annotated[
-        str | None, _option("COL|MODEL", "Another model or current practice, on the same rows.")
+        str | None, option("COL|MODEL", "Another model or current practice, on the same rows.")
     ] = None,
-    compare_scale: Annotated[str | None, _option("SCALE", "As --scale, for the --compare column.")] = None,
+    compare_scale: Annotated[str | None, option("SCALE", "As --scale, for the --compare column.")] = None,
     reference: Annotated[
-        Path | None, _option("FILE", "Measure drift against this cohort, not the training one.")
+        Path | None, option("FILE", "Measure drift against this cohort, not the training one.")
     ] = None,
     events: Annotated[
-        Path | None, _option("FILE", "For repeated scores: every encounter, and its onset if any.")
+        Path | None, option("FILE", "For repeated scores: every encounter, and its onset if any.")
     ] = None,
-    onset: Annotated[str | None, _option("COL", "When the event began, in the events file.")] = None,
-    horizon: Annotated[
-        list[float] | None, _option("HOURS", "Repeatable. By default 4, 8, 12 and 24.")
-    ] = None,
+    onset: Annotated[str | None, option("COL", "When the event began, in the events file.")] = None,
+    horizon: Annotated[list[float] | None, option("HOURS", "Repeatable. By default 4, 8, 12 and 24.")] = None,
     silence: Annotated[
-        float | None, _option("HOURS", "How long an alert silences its encounter. By default 8.")
+        float | None, option("HOURS", "How long an alert silences its encounter. By default 8.")
     ] = None,
     development_auc: Annotated[
-        float | None, _option("AUC", "The maker's AUC, which sets the AUC limit.")
+        float | None, option("AUC", "The maker's AUC, which sets the AUC limit.")
     ] = None,
-    site: Annotated[str | None, _option("NAME", "The hospital, for the report.")] = None,
-    sheet: Annotated[str | None, _option("NAME", "The sheet of an Excel file.")] = None,
-    date_order: Annotated[str | None, _option("dmy|mdy", "How to read a date like 03/04/2025.")] = None,
-    decimal: Annotated[
-        str | None, _option(".|,", "The decimal mark, where the file leaves it in doubt.")
-    ] = None,
-    min_cell: Annotated[
-        int | None, _option("N", "Hide subgroup and period counts under N. By default 11; 0 hides nothing.")
-    ] = None,
-    plan: Annotated[
-        Path | None, _option("FILE", "A plan from `clinigate plan init`. Options override it.")
-    ] = None,
+    site: Annotated[str | None, option("NAME", "The hospital, for the report.")] = None,
+    sheet: Sheet = None,
+    date_order: DateOrder = None,
+    decimal: Decimal = None,
+    min_cell: MinCell = None,
+    plan: PlanFile = None,
     out: Annotated[
-        Path | None, _option("DIR", "Write report.html, report.json and the rows left out.")
+        Path | None, option("DIR", "Write report.html, report.json and the rows left out.")
     ] = None,
     cluster: Cluster = None,
     check: Annotated[

@@ -6,8 +6,15 @@ from typing import Annotated
 import typer
 
 from clinigate import sdk
-from clinigate.cli.options import Attributes, DateOrder, PlanFile, Sheet, option
-from clinigate.cli.output import AsJson, print_json, print_table, say
+from clinigate.cli.options import Attributes, DateOrder, Decimal, PlanFile, Sheet, option
+from clinigate.cli.output import (
+    AsJson,
+    print_counts,
+    print_json,
+    print_next_step,
+    print_notes,
+    say,
+)
 
 models = typer.Typer()
 app = typer.Typer()
@@ -23,10 +30,8 @@ def register(
     if as_json:
         print_json(version)
     else:
-        say(
-            f"Registered {version}.\nBefore it can go live: clinigate validate FILE --model {version} "
-            "--score COL"
-        )
+        say(f"Registered {version}.", "bold")
+        print_next_step(version, " --score COL")
 
 
 @app.command("import")
@@ -43,9 +48,7 @@ def import_(
     attribute: Attributes = None,
     sheet: Sheet = None,
     date_order: DateOrder = None,
-    decimal: Annotated[
-        str | None, option(".|,", "The decimal mark, where the file leaves it in doubt.")
-    ] = None,
+    decimal: Decimal = None,
     plan: PlanFile = None,
     as_json: AsJson = False,
 ) -> None:
@@ -70,8 +73,5 @@ def import_(
     say(f"Logged {done.logged:,} of {done.rows:,} scores for {done.model}@{done.version}.", "bold")
     if done.duplicates:
         say(f"Already logged: {done.duplicates:,}.")
-    if done.refused:
-        title = f"Refused, first on lines {', '.join(map(str, done.refused_lines))}"
-        print_table(["", ""], [(reason, f"{count:,}") for reason, count in done.refused.items()], title)
-    for note in done.notes:
-        say(note)
+    print_counts(f"Refused, first on lines {', '.join(map(str, done.refused_lines))}", done.refused)
+    print_notes(done.notes)
