@@ -61,7 +61,7 @@ def test_an_encounter_absent_from_the_events_file_has_no_outcome(tmp_path):
 
 
 def test_lead_time_alerts_and_horizons():
-    result = run(*tables(), horizons=[9, 1], silence_hours=8).repeated
+    result = run(*tables(), horizon_hours=[9, 1], silence_hours=8).repeated
     (alerting,) = result.alerting
     assert (alerting.median_lead_hours.estimate, alerting.alerts, alerting.silenced_alerts) == (9, 4, 3)
     assert result.patient_days == pytest.approx((10 + 2 + 3 + 2) / 24)
@@ -133,7 +133,7 @@ stays = st.tuples(
 def test_against_a_plain_loop(encounters, silence):
     named = {f"s{number}": encounter for number, encounter in enumerate(encounters)}
     scores, events = tables(*({stay: pair[side] for stay, pair in named.items()} for side in (0, 1)))
-    result = run(scores, events, silence_hours=silence, horizons=[4])
+    result = run(scores, events, silence_hours=silence, horizon_hours=[4])
     leads, sounded, flagged = [], 0, 0
     for hours, onset in encounters:
         alerts = sorted(

@@ -97,7 +97,7 @@ def repeated(encounters: Encounters, sample: stats.Sample, thresholds: Sequence[
         auc_added_by_later_scores=published(later.difference, -1),
         patient_days=float(days.sum()),
         silence_hours=plan.silence_hours,
-        horizons=[_horizon(timeline, hours, thresholds) for hours in sorted(set(plan.horizons))],
+        horizons=[_horizon(timeline, hours, thresholds) for hours in sorted(set(plan.horizon_hours))],
         alerting=[_alerting(timeline, days, threshold, plan.silence_hours) for threshold in thresholds],
         summary=[],
     )

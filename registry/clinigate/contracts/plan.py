@@ -94,7 +94,7 @@ class Plan(Document):
     limits: Limits = Field(default_factory=Limits)
 
     onset: str | None = None
-    horizons: tuple[Annotated[float, Field(gt=0)], ...] = (4, 8, 12, 24)
+    horizon_hours: tuple[Annotated[float, Field(gt=0)], ...] = (4, 8, 12, 24)
     silence_hours: float = Field(8, gt=0)
 
     @field_validator("bands")

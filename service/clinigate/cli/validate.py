@@ -75,8 +75,11 @@ def validate(
         Path | None, option("FILE", "For repeated scores: every encounter, and its onset if any.")
     ] = None,
     onset: Annotated[str | None, option("COL", "When the event began, in the events file.")] = None,
-    horizon: Annotated[list[float] | None, option("HOURS", "Repeatable. By default 4, 8, 12 and 24.")] = None,
-    silence: Annotated[
+    horizon_hours: Annotated[
+        list[float] | None,
+        option("HOURS", "How far ahead of a score to look. Repeatable; by default 4, 8, 12 and 24."),
+    ] = None,
+    silence_hours: Annotated[
         float | None, option("HOURS", "How long an alert silences its encounter. By default 8.")
     ] = None,
     development_auc: Annotated[
@@ -125,8 +128,8 @@ def validate(
         reference=reference,
         events=events,
         onset=onset,
-        horizons=horizon or (),
-        silence_hours=silence,
+        horizon_hours=horizon_hours or (),
+        silence_hours=silence_hours,
         development_auc=development_auc,
         site=site,
         sheet=sheet,
