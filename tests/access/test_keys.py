@@ -34,7 +34,7 @@ def test_the_command_sets_and_lists_limits(cli, home):
     assert listed["models"] == ["readmission"]
     assert sdk.audit_trail()[-1].details["models"] == "readmission"
     cli("keys", "revoke", "ehr")
-    assert "cannot come back" in cli("keys", "readmit", "ehr", status=2).stderr
+    assert "cannot come back" in cli("keys", "reinstate", "ehr", status=2).stderr
 
 
 @pytest.mark.parametrize(

@@ -114,7 +114,7 @@ def test_a_person_is_shut_out_at_once_and_until_readmitted(server, person, subje
     sdk.revoke_key(f"person:{subject}", home=server.home)
     assert not is_in(person)
     assert "has shut" in sign_on(person, subject).text
-    sdk.readmit(f"person:{subject}", home=server.home)
+    sdk.reinstate_key(f"person:{subject}", home=server.home)
     assert not is_in(person)
     assert sign_on(person, subject).status_code == 200
 

@@ -99,7 +99,7 @@ def test_a_system_is_shut_out_with_its_old_tokens_and_new(server, provider):
     sdk.revoke_key("system:leaver", home=server.home)
     assert status(server, provider.token("leaver")) == 401
     assert eventually(lambda: status(server, token) == 401, 10)
-    sdk.readmit("system:leaver", home=server.home)
+    sdk.reinstate_key("system:leaver", home=server.home)
     assert status(server, token) == 200
 
 

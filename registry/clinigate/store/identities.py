@@ -46,7 +46,7 @@ def shut_out(store: Store) -> frozenset[int]:
         return frozenset(connection.scalars(select(api_keys.c.id).where(_SHUT_OUT)))
 
 
-def readmit(store: Store, name: str) -> Key:
+def reinstate(store: Store, name: str) -> Key:
     update = api_keys.update().where(_SHUT_OUT).values(revoked_at=None).returning(*COLUMNS)
     with store.transaction() as connection:
         name = meant(connection, name)
@@ -58,7 +58,7 @@ def readmit(store: Store, name: str) -> Key:
             )
         # Or a stolen session would work again.
         connection.execute(sessions.delete().where(sessions.c.key_id == row.id))
-        audit.record(connection, store.actor, "readmit", name)
+        audit.record(connection, store.actor, "reinstate", name)
     return Key(*row)
 
 

@@ -85,12 +85,12 @@ def revoke(name: Name, as_json: AsJson = False) -> None:
 
 
 @app.command()
-def readmit(
+def reinstate(
     name: Annotated[str, typer.Argument(help="As `keys list` shows it, such as system:ehr.")],
     as_json: AsJson = False,
 ) -> None:
     """Let a person or a system that was shut out sign on again."""
-    key = sdk.readmit(name)
+    key = sdk.reinstate_key(name)
     if as_json:
         print_json(key)
     else:

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from clinigate import sdk
-from clinigate.cli.options import Confirmed, option
+from clinigate.cli.options import Confirmed, Exact, option
 from clinigate.cli.output import AsJson, print_json, print_table, say, when
 
 app = typer.Typer()
@@ -80,11 +80,9 @@ def erase(
 
 
 @app.command()
-def recall(
-    version: Annotated[str, typer.Argument(metavar="NAME@VERSION")], out: Out, as_json: AsJson = False
-) -> None:
+def recall(model: Exact, out: Out, as_json: AsJson = False) -> None:
     """List everyone whom a version scored, with what it gave and to whom."""
-    found = sdk.recall(version, out)
+    found = sdk.recall(model, out)
     if as_json:
         print_json(found)
         return

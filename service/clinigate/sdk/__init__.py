@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from clinigate.sdk.keys import create_key as create_key
     from clinigate.sdk.keys import list_keys as list_keys
     from clinigate.sdk.keys import login_link as login_link
-    from clinigate.sdk.keys import readmit as readmit
+    from clinigate.sdk.keys import reinstate_key as reinstate_key
     from clinigate.sdk.keys import revoke_key as revoke_key
     from clinigate.sdk.measured import Measured as Measured
     from clinigate.sdk.models import audit_trail as audit_trail
@@ -82,7 +82,7 @@ _FUNCTIONS = {
     "diagnosis": ["doctor"],
     "file_monitoring": ["monitor_file"],
     "image_training": ["train_cxr"],
-    "keys": ["create_key", "list_keys", "login_link", "readmit", "revoke_key"],
+    "keys": ["create_key", "list_keys", "login_link", "reinstate_key", "revoke_key"],
     "importing": ["draft_manifest", "import_own", "import_sklearn"],
     "measured": ["Measured"],
     "models": [

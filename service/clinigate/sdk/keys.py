@@ -49,9 +49,9 @@ def revoke_key(name: str, *, home: Home = None) -> Key:
     return keys.revoke_key(open_registry(home).store, name)
 
 
-def readmit(name: str, *, home: Home = None) -> Key:
+def reinstate_key(name: str, *, home: Home = None) -> Key:
     """Let a person or a system that was shut out sign on again."""
-    return identities.readmit(open_registry(home).store, name)
+    return identities.reinstate(open_registry(home).store, name)
 
 
 def login_link(name: str, address: str | None = None, *, home: Home = None) -> LoginLink:

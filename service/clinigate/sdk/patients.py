@@ -104,12 +104,12 @@ def erase_patient(
     return Erased(held.counts)
 
 
-def recall(version: str, out: Path | str, *, home: Home = None) -> Recall:
+def recall(model: str, out: Path | str, *, home: Home = None) -> Recall:
     """Write a new table of every prediction that `NAME@VERSION` logged, with its patient and caller."""
-    if "@" not in version:
-        raise BadInput(f"A recall is of one version. Write {version}@VERSION.")
+    if "@" not in model:
+        raise BadInput(f"A recall is of one version. Write {model}@VERSION.")
     registry = open_registry(home)
-    store, found = registry.store, registry.find(version)
+    store, found = registry.store, registry.find(model)
     value = "risk" if registry.manifest(found).gives == "risk" else "value"
     names = [value if name == "risk" else name for name in recalls.Recalled._fields]
     count, shown, unnamed, named = 0, 0, 0, set()
