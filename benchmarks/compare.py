@@ -17,10 +17,10 @@ def run(folder, rounds):
     data = os.environ.get("CLINIGATE_TEST_DATA")
     dataset = sdk.prepare_dataset("diabetes130", folder, source=data and Path(data, "data/diabetes130"))
     both = folder / "both.csv"
-    pd.concat(pd.read_csv(part.path, dtype=str) for part in (dataset.development, dataset.local)).to_csv(
+    pd.concat(pd.read_csv(part.file, dtype=str) for part in (dataset.development, dataset.local)).to_csv(
         both, index=False
     )
-    for file in (dataset.development.path, both):
+    for file in (dataset.development.file, both):
         command = [
             CLINIGATE,
             "train",

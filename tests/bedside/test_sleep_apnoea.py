@@ -114,10 +114,10 @@ def test_points_are_not_recalibrated_and_the_remedy_works(local, sona, tmp_path)
 def test_nhanes_has_the_known_counts_and_an_auc_of_083_two_years_later(shared, tmp_path):
     data = sdk.prepare_dataset("nhanes-osa", tmp_path, source=shared / "data/nhanes")
     assert [(file.rows, file.events) for file in (data.development, data.local)] == [(5303, 192), (5962, 271)]
-    assert pd.read_csv(data.local.path)["snoring_nights"].value_counts()["never"] > 1000
+    assert pd.read_csv(data.local.file)["snoring_nights"].value_counts()["never"] > 1000
     for points in (False, True):
-        trained = sdk.train(data.recipe, data.development.path, points=points)
+        trained = sdk.train(data.recipe, data.development.file, points=points)
         assert any("rests on 38 events" in warning for warning in trained.warnings)
         model = str(trained)
-        assert sdk.validate(data.local.path, model=model).overall.auc.estimate >= 0.83
+        assert sdk.validate(data.local.file, model=model).overall.auc.estimate >= 0.83
         assert "Self-reported diagnosis" in sdk.show_model(model).manifest.outcome.description

@@ -61,7 +61,7 @@ readmitted
 
 def test_diabetes_130_has_the_known_counts(shared, tmp_path):
     prepared = sdk.prepare_dataset("diabetes130", tmp_path, source=shared / "data/diabetes130")
-    development, local = pd.read_csv(prepared.development.path), pd.read_csv(prepared.local.path)
+    development, local = pd.read_csv(prepared.development.file), pd.read_csv(prepared.local.file)
     assert (len(development), len(local)) == (int(0.6 * 99_343), 32_944)
     assert development["encounter_id"].max() < local["encounter_id"].min()
     assert set(development["patient_id"]).isdisjoint(local["patient_id"])

@@ -59,10 +59,10 @@ def documents(full, tmp_path_factory):
     folder = tmp_path_factory.mktemp("documents")
     home, options = folder / "home", {**SCORES, "thresholds": [0.2], "patient": "patient"}
     data = sdk.prepare_dataset("simulated-readmission", folder / "data")
-    sdk.train("readmission", data.development.path, home=home)
+    sdk.train("readmission", data.development.file, home=home)
     reports = {
         "pass": full,
-        "fail": Report.of(data.local.path, folder / "fail", model="readmission", home=home),
+        "fail": Report.of(data.local.file, folder / "fail", model="readmission", home=home),
         "inconclusive": Report.of(cohort(400), folder / "few", **options, subgroups=["sex", "ward"]),
         "awkward": Report.of(
             awkward_cohort(), folder / "awkward", **options, subgroups=["ward"], site="y" * 150

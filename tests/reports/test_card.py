@@ -95,12 +95,12 @@ def test_an_override_is_shown_with_its_reason(tmp_path):
 
 def test_a_trained_and_recalibrated_model_tells_its_history(tmp_path):
     data = sdk.prepare_dataset("simulated-readmission", tmp_path / "data")
-    trained = sdk.train("readmission", data.development.path)
-    sdk.recalibrate("readmission@1", data.local.path, until="2025-06-30")
-    report = Report.of(data.local.path, tmp_path, model="readmission@2", since="2025-07-01")
+    trained = sdk.train("readmission", data.development.file)
+    sdk.recalibrate("readmission@1", data.local.file, until="2025-06-30")
+    report = Report.of(data.local.file, tmp_path, model="readmission@2", since="2025-07-01")
     card = sdk.model_card("readmission", tmp_path / "card.html")
     items = {item.number: item for item in card.tripod_ai}
-    assert f"{len(pd.read_csv(data.development.path)):,} rows" in items["21"].text
+    assert f"{len(pd.read_csv(data.development.file)):,} rows" in items["21"].text
     assert f"(before recalibration): AUC {trained.held_out.auc:.3f}" in items["23a"].text
     assert "readmission@1" in items["24"].text
     assert {items[number].status for number in ("12a", "12f", "20a", "20c", "23a", "24")} == {"filled"}

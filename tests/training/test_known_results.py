@@ -32,11 +32,11 @@ def test_a_simulated_model_suits_a_similar_hospital_and_over_predicts_at_the_loc
 def test_diabetes_130_discriminates_and_over_predicts_later_patients(shared, tmp_path):
     dataset = sdk.prepare_dataset("diabetes130", tmp_path, source=shared / "data/diabetes130")
     steps = []
-    trained = sdk.train(dataset.recipe, dataset.development.path, progress=lambda done, _: steps.append(done))
+    trained = sdk.train(dataset.recipe, dataset.development.file, progress=lambda done, _: steps.append(done))
     assert (trained.training.learner, trained.excluded, trained.simulated) == ("xgboost", {}, False)
     assert trained.held_out.auc >= 0.65
     assert len(steps) > 100
     assert steps == sorted(steps)
-    auc, oe = auc_and_oe(trained, pd.read_csv(dataset.local.path))
+    auc, oe = auc_and_oe(trained, pd.read_csv(dataset.local.file))
     assert auc == pytest.approx(0.65, abs=0.015)
     assert oe == pytest.approx(0.84, abs=0.03)

@@ -38,12 +38,12 @@ def prepare(
         ["File", "Encounters", "Patients", "Events"],
         [
             [
-                file.path,
-                f"{file.rows:,}",
-                f"{file.patients:,}",
-                f"{file.events:,} ({file.events / file.rows:.1%})",
+                part.file,
+                f"{part.rows:,}",
+                f"{part.patients:,}",
+                f"{part.events:,} ({part.events / part.rows:.1%})",
             ]
-            for file in (dataset.development, dataset.local)
+            for part in (dataset.development, dataset.local)
         ],
     )
-    say(f"\nNext: clinigate train {dataset.recipe} --data {shlex.quote(str(dataset.development.path))}")
+    say(f"\nNext: clinigate train {dataset.recipe} --data {shlex.quote(str(dataset.development.file))}")

@@ -25,7 +25,7 @@ def init(
     to_settle = [line for line in draft.text.splitlines() if "# CHOOSE" in line or "# CHECK" in line]
     if as_json:
         plan = draft.plan.model_dump(exclude_unset=True)
-        return print_json({"path": str(out), "plan": plan, "to_settle": to_settle})
+        return print_json({"file": out, "plan": plan, "to_settle": to_settle})
     say(f"Wrote {out}. Its columns are guesses: read it through.")
     if to_settle:
         say(f"Lines marked CHOOSE or CHECK need a decision ({len(to_settle)}).")

@@ -54,13 +54,13 @@ def demo(*, home: Path | str | None = None, narrate: Narrate = lambda command, r
         raise BadInput(f"The demo needs a home of its own, and {home} is not empty. Name a new folder.")
 
     data = sdk.prepare_dataset("simulated-readmission", home / "data")
-    local = data.local.path
+    local = data.local.file
     narrate(
         "datasets prepare simulated-readmission --out data",
         f"{data.development.rows:,} made-up discharges to develop on, and {data.local.rows:,} local ones.",
     )
 
-    first = sdk.train(MODEL, data.development.path, home=home)
+    first = sdk.train(MODEL, data.development.file, home=home)
     assert isinstance(first.held_out, HeldOut)
     narrate(
         f"train {MODEL} --data data/development.csv",
@@ -114,12 +114,12 @@ def demo(*, home: Path | str | None = None, narrate: Narrate = lambda command, r
 def _sleep_clinic(home: Path, narrate: Narrate) -> None:
     """A second model, trained at this site on its own sleep studies."""
     data = sdk.prepare_dataset("simulated-osa", home / "sleep")
-    model = sdk.train(OSA, data.development.path, home=home)
+    model = sdk.train(OSA, data.development.file, home=home)
     narrate(
         f"train {OSA} --data sleep/development.csv",
         f"Registered {model}, from {data.development.rows:,} made-up sleep studies and their AHI.",
     )
-    test = sdk.validate(data.local.path, model=str(model), compare="sona", site=SITE, home=home)
+    test = sdk.validate(data.local.file, model=str(model), compare="sona", site=SITE, home=home)
     beside = test.comparison.summary if test.comparison else ""
     narrate(f"validate sleep/local.csv --model {model} --compare sona", f"{_verdict(test)} {beside}")
     sdk.promote(str(model), "live", home=home)

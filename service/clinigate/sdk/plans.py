@@ -15,11 +15,11 @@ class Draft:
     text: str
     """TOML. Comments that say CHOOSE or CHECK mark what a person must settle."""
     plan: Plan
-    path: Path | None
+    file: Path | None
 
 
 def draft_plan(
-    source: Data,
+    data: Data,
     model: str | None = None,
     out: Path | str | None = None,
     *,
@@ -36,7 +36,7 @@ def draft_plan(
 
         registry = open_registry(home)
         manifest = registry.manifest(registry.find(model))
-    text = cohorts.draft_plan(source, manifest, sheet)
+    text = cohorts.draft_plan(data, manifest, sheet)
     plan = Plan.parse(tomllib.loads(text), "The draft")
     path = None if out is None else Path(out)
     if path:

@@ -26,7 +26,7 @@ class Dataset:
 
 @dataclass(frozen=True)
 class PreparedFile:
-    path: Path
+    file: Path
     rows: int
     patients: int
     events: int
