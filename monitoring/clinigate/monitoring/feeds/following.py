@@ -22,7 +22,7 @@ from clinigate.monitoring.feeds.lookups import (
     find_leaders,
     find_predictions,
     find_statements,
-    has_statements,
+    first_heard_of,
     partly_named,
     read_rules,
 )
@@ -47,7 +47,7 @@ _TOUCH = (
 
 @dataclass
 class _News:
-    """What a step has for one model."""
+    """What a step has for one model: predictions, or else what statements name."""
 
     rows: list[Followed] = field(default_factory=list)
     stays: set[Stay] = field(default_factory=set)
@@ -113,8 +113,6 @@ def _new_predictions(
         news[model].rows.append(
             Followed(place, version, as_of, *stay, prediction_id, risk, False, None, None)
         )
-        if stay[0]:
-            news[model].stays.add(stay)
     return news, before._replace(prediction=rows[-1][0]) if rows else before
 
 
@@ -136,13 +134,16 @@ def _new_statements(
 
 
 def _work_out(connection: Connection, model: str, new: _News, zone: ZoneInfo | None, step: _Step) -> None:
-    leaders, stays = _shortcut(connection, model, new) if new.rows else ([], new.stays)
-    known, stored = whole_encounters(connection, model, stays, new.prediction_ids, new.rows)
+    alone = first_heard_of(connection, model, new.rows) if new.rows else set()
+    rows = [row for row in new.rows if row.id not in alone]
+    leaders, stays = _shortcut(connection, model, rows) if rows else ([], new.stays)
+    known, stored = whole_encounters(connection, model, stays, new.prediction_ids, rows)
     known |= {row.id: row for row in leaders}
-    encounters = gather([*known.values(), *new.rows], stored)
+    encounters = gather([*known.values(), *rows], stored)
     judged, passed_over = judge(encounters, read_rules(connection, model), zone), (False, None, None)
     for row in new.rows:
-        step.added.append((row.id, model, *row[1:5], *judged.get(row.id, passed_over)))
+        judgement = (row.risk is not None, None, None) if row.id in alone else judged.get(row.id, passed_over)
+        step.added.append((row.id, model, *row[1:5], *judgement))
         step.hours.add((model, row.version, int(row.as_of // HOUR)))
     for row in known.values():
         if (judgement := judged.get(row.id, passed_over)) != row[-3:]:
@@ -152,21 +153,23 @@ def _work_out(connection: Connection, model: str, new: _News, zone: ZoneInfo | N
     step.matched += [(not was, place) for place, (_, was) in stored.items() if was != (place in matched)]
 
 
-def _shortcut(connection: Connection, model: str, new: _News) -> tuple[list[Followed], set[Stay]]:
+def _shortcut(
+    connection: Connection, model: str, rows: Sequence[Followed]
+) -> tuple[list[Followed], set[Stay]]:
     """Until something is said of an encounter, a new prediction need only be set beside the one that counts.
 
     Gives those, and the stays that must be read whole. Otherwise each score of a stay costs more.
     """
-    leaders = find_leaders(connection, model, new.stays)
-    involved = partly_named(connection, model, new.stays)
-    involved |= {encounter for encounter, patient in new.stays if patient and (encounter, "") in new.stays}
+    stays = {(row.encounter, row.patient) for row in rows if row.encounter}
+    leaders = find_leaders(connection, model, stays)
+    involved = partly_named(connection, model, stays)
+    involved |= {encounter for encounter, patient in stays if patient and (encounter, "") in stays}
     involved |= {row.encounter for row in leaders if row.attributes}
-    if has_statements(connection, model):
-        owners = {row.prediction_id: row.encounter for row in new.rows}
-        for said, _ in find_statements(connection, model, new.stays, owners).values():
-            involved |= {said.encounter, owners.get(said.prediction_id, "")}
+    owners = {row.prediction_id: row.encounter for row in rows}
+    for said, _ in find_statements(connection, model, stays, owners).values():
+        involved |= {said.encounter, owners.get(said.prediction_id, "")}
     plain = [row for row in leaders if row.encounter not in involved]
-    return plain, {stay for stay in new.stays if stay[0] in involved}
+    return plain, {stay for stay in stays if stay[0] in involved}
 
 
 def whole_encounters(
@@ -180,13 +183,10 @@ def whole_encounters(
     rows: dict[int, Followed] = {}
     stored: dict[int, Stored] = {}
     seen: set[Stay] = set()
-    told = has_statements(connection, model)
     while True:
         found = find_predictions(connection, model, stays, prediction_ids)
-        said = {}
-        if told:
-            named = prediction_ids.union(row.prediction_id for row in (*found.values(), *new))
-            said = find_statements(connection, model, stays, named)
+        named = prediction_ids.union(row.prediction_id for row in (*found.values(), *new))
+        said = find_statements(connection, model, stays, named)
         rows, stored, seen = rows | found, stored | said, seen | stays
         # An id may lead to an encounter, and a blank patient to every patient who has that encounter id.
         leads = {(row.encounter, row.patient) for row in found.values()}

@@ -1,5 +1,6 @@
 """Finding many encounters' predictions and statements at once, each by an index."""
 
+from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 from itertools import chain
 from typing import Any, NamedTuple
@@ -88,6 +89,8 @@ def find_statements(
     connection: Connection, model: str, stays: Collection[Stay], prediction_ids: Collection[str]
 ) -> dict[int, Stored]:
     """By their own ids, which give the order of arrival."""
+    if prediction_ids and not _any_by_prediction(connection, model):
+        prediction_ids = ()
     by_id = "CROSS JOIN outcomes f WHERE f.model = ? AND f.prediction_id = column1"
     if connection.dialect.name == "postgresql":
         # Where sites send only encounter ids, it takes each key to match every row. This misleads SQLite.
@@ -123,9 +126,22 @@ def read_measurement(connection: Connection, model: str) -> Measurement | None:
     return Measurement.model_validate_json(text) if text else None
 
 
-def has_statements(connection: Connection, model: str) -> bool:
+def first_heard_of(connection: Connection, model: str, rows: Collection[Followed]) -> set[int]:
+    """The new rows that nothing else bears on: no other request, and no statement, names their encounter."""
+    requests = Counter(encounter for encounter, _ in {(row.encounter, row.prediction_id) for row in rows})
+    names = "EXISTS (SELECT 1 FROM {} f WHERE f.model = ? AND f.encounter = column1)"
+    known = f"WHERE {names.format('followed')} OR {names.format('outcomes')}"
+    heard = {encounter for encounter, count in requests.items() if count > 1}
+    heard.update(*_select(connection, "column1", zip(requests.keys() - heard - {""}), known, model, model))
+    heard.discard("")
+    told = find_statements(connection, model, (), [row.prediction_id for row in rows]).values()
+    named = {said.prediction_id for said, _ in told}
+    return {row.id for row in rows if row.encounter not in heard and row.prediction_id not in named}
+
+
+def _any_by_prediction(connection: Connection, model: str) -> bool:
     """Without the order, PostgreSQL would scan past every earlier model's."""
-    query = "SELECT 1 FROM outcomes WHERE model = ? ORDER BY prediction_id LIMIT 1"
+    query = "SELECT 1 FROM outcomes WHERE model = ? AND prediction_id > '' ORDER BY prediction_id LIMIT 1"
     return bool(fetch(connection, query, model))
 
 

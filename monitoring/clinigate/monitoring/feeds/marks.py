@@ -4,11 +4,12 @@ import math
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from sqlalchemy import Connection, func, select
+from sqlalchemy import Connection, select
 
 from clinigate.store.database import Store
 from clinigate.store.refusals import HOUR
-from clinigate.store.tables import marks, outcomes, predictions, touched_hours
+from clinigate.store.sql import execute, fetch
+from clinigate.store.tables import touched_hours
 
 Span = tuple[float, float]
 ALWAYS: Span = (-math.inf, math.inf)
@@ -52,20 +53,20 @@ def merged(spans: Iterable[Span]) -> list[Span]:
 
 
 def progress(connection: Connection) -> Progress:
-    return Progress(*connection.execute(select(marks)).first() or (0, 0, 0))
+    rows = fetch(connection, "SELECT mark, prediction, outcome FROM marks")
+    return Progress(*rows[0]) if rows else Progress(0, 0, 0)
 
 
 def newest(connection: Connection) -> tuple[int, int]:
-    prediction, outcome = (
-        connection.scalar(select(func.max(table.c.id))) for table in (predictions, outcomes)
-    )
+    query = "SELECT (SELECT max(id) FROM predictions), (SELECT max(id) FROM outcomes)"
+    ((prediction, outcome),) = fetch(connection, query)
     return prediction or 0, outcome or 0
 
 
 def advance(connection: Connection, reached: Progress) -> int:
     """The next mark. Call it inside the transaction that makes the change."""
-    connection.execute(marks.delete())
-    connection.execute(marks.insert().values(reached._replace(mark=reached.mark + 1)._asdict()))
+    execute(connection, "DELETE FROM marks", [()])
+    execute(connection, "INSERT INTO marks VALUES (?, ?, ?)", [reached._replace(mark=reached.mark + 1)])
     return reached.mark + 1
 
 

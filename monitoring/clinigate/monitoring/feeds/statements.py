@@ -58,7 +58,8 @@ def precedes(one: Statement, other: Statement) -> bool:
 
 def attributes_of(history: Sequence[Statement]) -> str | None:
     """A correction keeps the attributes that it does not mention."""
-    given = [said.attributes for said in in_order(history) if said.attributes]
+    ordered = in_order(history) if len(history) > 1 else history
+    given = [said.attributes for said in ordered if said.attributes]
     if len(given) < 2:
         return next(iter(given), None)
     return json.dumps({name: value for text in given for name, value in json.loads(text).items()})
