@@ -48,6 +48,7 @@ answers = Table(
     Column("request_sha256", Text, nullable=False),
     Column("at", Instant, nullable=False),
     Column("body", LargeBinary, nullable=False),
+    Index("answers_by_time", "at"),
 )
 
 # Records refused in an hour for one input or, where `input` is empty, in all.

@@ -66,6 +66,7 @@ def upgrade() -> None:
         sa.Column("body", sa.LargeBinary(), nullable=False),
         sa.PrimaryKeyConstraint("key_id", "idempotency_key"),
     )
+    op.create_index("answers_by_time", "answers", ["at"], unique=False)
     op.create_table(
         "api_keys",
         sa.Column("id", WHOLE, nullable=False),
