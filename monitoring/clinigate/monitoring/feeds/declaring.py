@@ -5,6 +5,7 @@ import time
 from collections.abc import Sequence
 from datetime import date, datetime, timedelta
 from itertools import chain
+from statistics import NormalDist
 from typing import NamedTuple
 
 from sqlalchemy import Connection
@@ -22,6 +23,8 @@ from clinigate.store.sql import fetch
 from clinigate.store.tables import declarations
 
 LONG_QUIET, BY_CHANCE, MOST_WITH_NO_EVENT = 21 * DAY, 0.001, 100
+SHORT, YEAR = 0.2, 365 * DAY  # a share of the events to expect, and how far back that is learnt
+_COUNTING = "FROM followed WHERE model = ? AND version = ? AND as_of >= ? AND as_of < ? AND counts"
 
 NO_EVENTS = "{} estimates a quantity, which has measurements and no events. Send the measured values."
 
@@ -92,27 +95,53 @@ def _check_start(
 ) -> None:
     """With no first day it reaches back, perhaps over months whose events were never sent."""
     model, _, end, _ = declaration
+    dates = [said.occurred_at for said, _ in events if said.occurred_at]
+    scored = [result.as_of for _, result in events if isinstance(result, Receipt) and result.as_of]
     with store.connect() as connection:
         last = _last_before(connection, model, end)
         span = last[1] if last else -math.inf, end
-        dates = [said.occurred_at for said, _ in events if said.occurred_at]
-        scored = [result.as_of for _, result in events if isinstance(result, Receipt) and result.as_of]
         since = _late_dates(connection, model, span, dates) if last else None
         since = since or _late_predictions(connection, model, span, scored)
+        doubt = "there is none for a long stretch from then"
+        if last and not since and not dates and _too_few(connection, declaration, last, scored):
+            since, doubt = last[1], "there are too few, as if some weeks' were left out"
     if since:
         day = datetime.fromtimestamp(since, store.settings.zone).date()
         raise BadInput(
-            f"This would declare that every event since {day} has been sent, but there is none for a long "
-            "stretch from then. Send the earlier events, or give the first day that the list covers with "
-            "--complete-from (`complete_from` over HTTP)."
+            f"This would declare that every event since {day} has been sent, but {doubt}. Send the earlier "
+            "events, or give the first day that the list covers with --complete-from (`complete_from` over "
+            "HTTP)."
         )
+
+
+def _too_few(
+    connection: Connection, declaration: Declaration, last: marks.Span, new: Sequence[float]
+) -> bool:
+    """Whether the predictions that it would settle are weeks of events short of those settled before.
+
+    An undated list shows no quiet stretch for a skipped month, since its events follow that month's visits.
+    """
+    model, horizon = declaration.model, declaration.horizon_days * DAY
+    start, end = last[1] - horizon, declaration.end - horizon
+    query = f"SELECT count(*), count(*) FILTER (WHERE outcome = 1) {_COUNTING}"
+    # A shadow sees the same patients, so one version speaks for all.
+    (settled, told), (due, known) = (
+        max(fetch(connection, query, model, version, *span)[0] for version in read_rules(connection, model))
+        for span in ((max(last[0], start - YEAR), start), (start, end))
+    )
+    if not told or not due:
+        return False
+    seen = known + sum(start <= as_of < end for as_of in new)
+    expected, share = told * due / settled, due / (due + settled)
+    z = ((seen + told) * share - seen) / math.sqrt((seen + told) * share * (1 - share))
+    short = 1 - seen / expected
+    return bool(short >= SHORT and short * (end - start) >= LONG_QUIET and NormalDist().cdf(-z) < BY_CHANCE)
 
 
 def _late_predictions(
     connection: Connection, model: str, span: marks.Span, new: Sequence[float]
 ) -> float | None:
     """The time of the span's first prediction, if too many follow it before one has an event."""
-    own = "FROM followed WHERE model = ? AND version = ? AND as_of >= ? AND as_of < ? AND counts"
     since, end = span
     new = [as_of for as_of in new if as_of >= since]
     start = first = math.inf
@@ -121,12 +150,12 @@ def _late_predictions(
         query = (
             "SELECT min(as_of), min(as_of) FILTER (WHERE outcome = 1), count(*) FILTER (WHERE outcome = 1)"
         )
-        ((began, event, count),) = fetch(connection, f"{query} {own}", model, version, *span)
+        ((began, event, count),) = fetch(connection, f"{query} {_COUNTING}", model, version, *span)
         start, first, told = min(start, began or math.inf), min(first, event or math.inf), max(told, count)
     first = min([first, *new, end])
     quiet, everyone = (
         sum(
-            fetch(connection, f"SELECT count(*) {own}", model, version, since, until)[0][0]
+            fetch(connection, f"SELECT count(*) {_COUNTING}", model, version, since, until)[0][0]
             for version in versions
         )
         for until in (first, end)
