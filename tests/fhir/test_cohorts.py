@@ -126,6 +126,14 @@ def test_conditions_that_may_mislead_are_counted(convert):
     ] * 4
 
 
+def test_unlisted_concepts_leave_blanks_and_the_common_ones_are_named(convert):
+    resources = [one for name in NAMES[:11] for one in (patient(name), condition("5148006", who=name))]
+    written, rows = convert([*resources, stay(who="p1", id="index"), condition("10633002", who="p1")])
+    assert rows.loc["index", ["heart_failure", "comorbidities"]].isna().all()
+    assert "5148006" in str(written.warnings)
+    assert "10633002" not in str(written.warnings)
+
+
 def test_each_stay_that_is_left_out_is_counted(convert):
     others = {
         "died": [stay(left="exp")],

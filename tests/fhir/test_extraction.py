@@ -10,12 +10,13 @@ from clinigate.contracts.errors import BadInput
 from clinigate.contracts.fhir import SiteCodes
 from clinigate.contracts.inputs import Input
 from clinigate.contracts.manifest import Specification
-from clinigate.ehr.charts.charlson import GROUPS
+from clinigate.ehr.charts.charlson import GROUPS, IN_NO_GROUP
 from clinigate.ehr.charts.chart import SEARCHED, Chart
 from clinigate.ehr.charts.extraction import Extractor
 from clinigate.training.recipe import Recipe
 from tests.fhir.charts import (
     DISCHARGED,
+    ICD10,
     NOW,
     SNOMED,
     concept,
@@ -174,16 +175,40 @@ def test_a_condition_that_cannot_be_placed_is_not_a_no():
         {"text": "Heart failure"},
         concept("428.0", "http://hl7.org/fhir/sid/icd-9-cm"),
         {"coding": [{"system": SNOMED}]},
+        concept("5148006", SNOMED),  # hypertensive heart disease with congestive heart failure
     ],
 )
 def test_nor_is_one_that_cannot_be_read(code):
     unread = condition("0", id="unread") | {"code": code}
     found = extract(*CHART, unread)
     assert (found.inputs["diabetes"], list(why(found))) == (True, ["comorbidities", "heart_failure"])
-    assert "Condition/unread has no" in why(found)["heart_failure"]
+    assert "Condition/unread has " in why(found)["heart_failure"]
     assert extract(*CHART, unread | {"recordedDate": LATER}).inputs == INPUTS
     assert extract(*CHART, unread, codes={"unread_conditions": "skip"}).inputs == INPUTS
-    assert extract(stay(), unread, codes={"unread_conditions": "skip"}).faults
+    assert "were not read: 1" in extract(*CHART, unread, codes={"unread_conditions": "skip"}).warnings[0]
+    if "5148006" not in str(code):
+        assert extract(stay(), unread, codes={"unread_conditions": "skip"}).faults
+
+
+def test_an_unlisted_concept_is_placed_by_icd_10_or_by_the_site():
+    failing, token = condition("5148006"), f"{SNOMED}|5148006"
+    assert "5148006" in why(extract(*CHART, failing))["heart_failure"]
+    both = failing | {"code": {"coding": [*failing["code"]["coding"], {"system": ICD10, "code": "I11.0"}]}}
+    for found in (extract(*CHART, both), extract(*CHART, failing, codes={"conditions": {token: "I11.0"}})):
+        assert (found.inputs, found.warnings) == (INPUTS | {"heart_failure": True, "comorbidities": 3}, [])
+    assert extract(*CHART, failing, codes={"conditions": {token: "other"}}).inputs == INPUTS
+
+
+@pytest.mark.parametrize(
+    ("listed", "same_system", "other_system"),
+    [({"icd10": ["I10"]}, "E11.9", "38341003"), ({"snomed": ["38341003"]}, "44054006", "I10")],
+)
+def test_a_mappings_own_list_rules_out_only_in_its_own_system(listed, same_system, other_system):
+    spec = Input(name="hypertension", type="boolean", fhir={"source": "condition", "absent": "no", **listed})
+    model = Specification(name="m", outcome={"column": "y"}, patient="id", inputs=(spec,))
+    for code, expected in ((same_system, {"hypertension": False}), (other_system, {})):
+        chart = Chart.of("p1", [condition(code)], SEARCHED)
+        assert Extractor(model, SiteCodes(), None).extract(chart).inputs == expected
 
 
 def test_the_same_id_on_another_server_is_someone_else():
@@ -217,7 +242,9 @@ def test_a_past_infarction_counts_and_so_does_what_resolved_only_later():
 def test_every_snomed_code_has_a_right_check_digit():
     """Verhoeff's, in the symmetries of a pentagon."""
     shuffle = [1, 5, 7, 6, 2, 8, 3, 0, 9, 4]
-    for code in (code for group in GROUPS.values() for code in group.snomed):
+    grouped = {code for group in GROUPS.values() for code in group.snomed}
+    assert not grouped & IN_NO_GROUP
+    for code in grouped | IN_NO_GROUP:
         check = 0
         for place, digit in enumerate(map(int, reversed(code))):
             for _ in range(place):

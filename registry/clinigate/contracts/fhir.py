@@ -184,11 +184,12 @@ class SiteCodes(Document):
     """From each of the site's own codes to the standard one that means the same."""
 
     observations: dict[Token, Loinc | Token] = {}
-    conditions: dict[Token, Snomed | Icd10] = {}
+    conditions: dict[Token, Snomed | Icd10 | Literal["other"]] = {}
+    """`other` is none of the diseases that any model asks about."""
     encounters: dict[Token, EncounterClass | Literal["other"]] = {}
     units: dict[str, str] = {}
     unread_conditions: Literal["missing", "skip"] = "missing"
-    """One with only text, or an unknown code, could be any disease, so by default it leaves no "no"."""
+    """One with only text, or a code on no list, could be any disease, so by default it leaves no "no"."""
 
     @field_validator("observations", "conditions", "encounters", mode="before")
     @classmethod

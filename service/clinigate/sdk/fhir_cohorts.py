@@ -13,6 +13,7 @@ from clinigate.cohorts import write_table
 from clinigate.contracts import fhir
 from clinigate.contracts.errors import BadInput
 from clinigate.contracts.manifest import Specification
+from clinigate.ehr.charts.diagnoses import UNLISTED
 from clinigate.ehr.charts.extraction import Extractor
 from clinigate.ehr.charts.times import DAY, span, written
 from clinigate.ehr.exports.cohort import FhirCohort, Rows
@@ -23,11 +24,11 @@ from clinigate.registry.site_codes import configured_codes, record_extraction
 from clinigate.sdk.site import Home, as_day, open_registry
 
 ROWS_AT_ONCE = 5000
+FEWEST_PATIENTS, MOST_CODES = 11, 50
+"""For a diagnosis to be named: a rare one could tell who has it."""
 _DOUBTS = {
     "unread": "Conditions with no SNOMED CT, ICD-10 or site code were not read: {}. List their codes in "
     "fhir-codes.toml, or set `unread_conditions` there.",
-    "unlisted": "Conditions with only a SNOMED CT code that is in no Charlson group's short list: {}. Any "
-    "that belong in one need an ICD-10 coding or a site code.",
     "unrecorded": "Conditions with no recordedDate: {}. Their encounter or onset dates them, so some may be "
     "hindsight, which flatters a model. A silent run has none.",
     "unended": "Conditions that are over, with no date: {}. They are read as over at every earlier moment.",
@@ -139,6 +140,14 @@ def _warnings(export: Export, rows: Rows, extractor: Extractor, end_known: bool)
     for doubt, warning in _DOUBTS.items():
         if rows.counts[doubt]:
             yield warning.format(f"{rows.counts[doubt]:,}")
+    if extractor.groups and rows.unlisted:
+        common = [code for code, count in rows.unlisted.most_common(MOST_CODES) if count >= FEWEST_PATIENTS]
+        yield (
+            f"Conditions with {UNLISTED} were not read: {rows.counts['unlisted']:,}. Send ICD-10 codings "
+            "too, or list the concepts in fhir-codes.toml."
+            + f" Commonest: {', '.join(common)}."
+            * bool(common)
+        )
     for spec in extractor.model.inputs:
         if isinstance(spec.fhir, fhir.Encounters):
             covered = export.first_encounter // DAY + spec.fhir.days

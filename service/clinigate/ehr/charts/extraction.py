@@ -11,7 +11,7 @@ from clinigate.contracts.inputs import Input
 from clinigate.contracts.manifest import Specification
 from clinigate.ehr.charts import occasions
 from clinigate.ehr.charts.chart import Chart, local_id
-from clinigate.ehr.charts.diagnoses import UNREAD, Diagnoses
+from clinigate.ehr.charts.diagnoses import UNLISTED, UNREAD, Diagnoses
 from clinigate.ehr.charts.findings import Found, Incomplete, Moment, NotFound
 from clinigate.ehr.charts.occasions import Occasion
 from clinigate.ehr.charts.person import Person
@@ -82,6 +82,9 @@ class Extractor:
         """The types of resource that it needs, besides the Patient."""
         if model.fhir.moment == "discharge":
             self.reads.add("Encounter")
+        sources = [spec.fhir for spec in model.inputs]
+        self.groups = any(isinstance(one, fhir.Charlson) or getattr(one, "charlson", ()) for one in sources)
+        """Whether it sorts Conditions into the Charlson groups."""
         series = defaultdict(list)
         for name, tokens in dict(measure for spec in model.inputs for measure in measures(spec)).items():
             local = (own for own, meant in codes.observations.items() if _token(meant) in tokens)
@@ -159,6 +162,8 @@ class Extractor:
             )
         if "Condition" in self.reads and (unread := history.diagnoses.doubts["unread"]):
             extraction.warnings.append(f"Conditions with {UNREAD} were not read: {unread}")
+        if self.groups and (unlisted := history.diagnoses.doubts["unlisted"]):
+            extraction.warnings.append(f"Conditions with {UNLISTED} were not read: {unlisted}")
         return extraction
 
 

@@ -63,6 +63,8 @@ class Rows:
         self.left_out: Counter[str] = Counter()
         self.no_outcome: Counter[str] = Counter()
         self.missing: Counter[str] = Counter()
+        self.unlisted: Counter[str] = Counter()
+        """Patients by SNOMED CT concept."""
         self.starts: Counter[int] = Counter()
         """Rows by the day, since 1970, from which they look back."""
 
@@ -74,6 +76,7 @@ class Rows:
         through = min(made, self._through)
         self.counts["patients"] += 1
         self.counts.update(history.diagnoses.doubts)
+        self.unlisted.update(history.diagnoses.unlisted)
         if self._model.fhir.moment == "discharge":
             yield from self._stays(history, through, made)
         elif (occasion := self._extractor.occasion(history, Moment(through, made))).unusable:
