@@ -1,6 +1,6 @@
 """Copying every table from one store to an empty one, in either kind of database."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack
 from typing import Any
 
@@ -9,7 +9,7 @@ from sqlalchemy import Connection, Table, func, literal, select
 from clinigate.contracts.errors import Refused
 from clinigate.contracts.progress import Progress, quietly
 from clinigate.store.database import Store
-from clinigate.store.sql import execute, fetch
+from clinigate.store.sql import execute, pages
 from clinigate.store.tables import metadata, site
 
 TABLES = [table for table in metadata.sorted_tables if table is not site]
@@ -25,7 +25,8 @@ def copy_store(source: Store, target: Store, progress: Progress = quietly) -> di
         if not is_empty(writer):
             raise Refused(f"{target.backend.name} already holds a site. Use a new, empty one.")
         for table in TABLES:
-            for rows in _pages(reader, table):
+            # In the order of its key, a row follows any that it refers to.
+            for rows in pages(reader, table, table.c.keys(), size=ROWS_AT_ONCE):
                 _write(writer, table, rows)
                 done += len(rows)
                 progress(done, sum(counts.values()))
@@ -51,23 +52,6 @@ def _highest(connection: Connection, table: Table) -> int:
 
 def _names(columns: Any) -> str:
     return ", ".join(f'"{column.name}"' for column in columns)
-
-
-def _pages(connection: Connection, table: Table) -> Iterator[Sequence[Any]]:
-    """Exactly as stored, and in the order of its key, so that a row follows any that it refers to."""
-    key, places = _names(table.primary_key), [list(table.c).index(column) for column in table.primary_key]
-    where = ""
-    last: list[Any] = []
-    while rows := fetch(
-        connection,
-        f"SELECT {_names(table.c)} FROM {table.name} {where} ORDER BY {key} LIMIT {ROWS_AT_ONCE}",
-        *last,
-    ):
-        yield rows
-        where, last = (
-            f"WHERE ({key}) > ({', '.join('?' * len(places))})",
-            [rows[-1][place] for place in places],
-        )
 
 
 def _write(connection: Connection, table: Table, rows: Sequence[Any]) -> None:

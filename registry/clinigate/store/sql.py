@@ -1,13 +1,13 @@
 """Plain SQL, for the few hot statements that SQLAlchemy would slow. Write it as SQLite takes it."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import closing
 from functools import lru_cache
 from itertools import count
 from typing import Any
 
-from sqlalchemy import Connection
+from sqlalchemy import Connection, Table
 
 
 def fetch(connection: Connection, query: str, *values: Any) -> list[Any]:
@@ -21,6 +21,22 @@ def execute(connection: Connection, statement: str, rows: Sequence[Sequence[Any]
     with closing(_cursor(connection)) as cursor:
         cursor.executemany(_native(connection, statement), rows)
         return int(cursor.rowcount)
+
+
+def pages(
+    connection: Connection, table: Table, columns: Sequence[str], where: str = "TRUE", *values: Any, size: int
+) -> Iterator[list[Any]]:
+    """Rows in the order of the table's key, which `columns` must include. A page costs the same anywhere."""
+    key = [column.name for column in table.primary_key]
+    names, order = (", ".join(f'"{name}"' for name in group) for group in (columns, key))
+    query = f"SELECT {names} FROM {table.name} WHERE ({where}) {{}} ORDER BY {order} LIMIT {size}"
+    rows = fetch(connection, query.format(""), *values)
+    while rows:
+        yield rows
+        last = [rows[-1][columns.index(name)] for name in key]
+        rows = fetch(
+            connection, query.format(f"AND ({order}) > ({', '.join('?' * len(key))})"), *values, *last
+        )
 
 
 @lru_cache(256)

@@ -115,7 +115,8 @@ def recall(model: str, out: Path | str, *, home: Home = None) -> Recall:
     count, shown, unnamed, named = 0, 0, 0, set()
     with write_table(new_file(out)) as writer:
         audit.note(store, "list patients", str(found))
-        for page in recalls.pages(store, found.model, found.version):
+        writer.write(None, as_columns(names, []))  # the header, even if nobody was scored
+        for page in recalls.scored_by(store, found.model, found.version):
             writer.write(None, as_columns(names, page))
             ids = [fold_id(row.patient_id) for row in page]
             count, unnamed = count + len(page), unnamed + ids.count("")

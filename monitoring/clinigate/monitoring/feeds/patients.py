@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,6 +11,7 @@ from sqlalchemy import Column, ColumnElement, Connection, Table, bindparam, sele
 from clinigate.contracts.errors import BadInput
 from clinigate.contracts.spelling import fold_id
 from clinigate.monitoring.feeds import marks
+from clinigate.monitoring.feeds.clock import instant
 from clinigate.monitoring.feeds.encounters import gather
 from clinigate.monitoring.feeds.following import catch_up, whole_encounters
 from clinigate.monitoring.feeds.lookups import Stay
@@ -25,6 +26,7 @@ from clinigate.store.tables import (
     followed,
     outcomes,
     predictions,
+    versions,
 )
 
 KEYS_A_QUERY = 500
@@ -55,7 +57,7 @@ def find(store: Store, patient: str, encounters: Sequence[str] = ()) -> Held:
         raise BadInput("A blank id would stand for everyone who has none. Give the id that requests carry.")
     catch_up(store)
     with store.connect() as connection:
-        places, said, named, hours = _in_the_log(connection, folded, _alone(connection, folded, also))
+        places, said, named, hours = _in_the_log(connection, folded, also)
         keys = {
             predictions: places,
             followed: places,
@@ -88,35 +90,37 @@ def erase(store: Store, held: Held, request: str | None) -> None:
         store.backend.reclaim(connection)
 
 
-def _alone(connection: Connection, patient: str, given: set[str]) -> set[str]:
-    """Their encounters, in any model, whose ids no other patient has. Some hospitals number visits from 1."""
+def _naming(connection: Connection, patient: str, given: set[str]) -> tuple[list[Any], list[Any]]:
+    """The predictions and statements that name the patient, or only an encounter that is theirs alone.
 
-    def encounters(table: Table, *where: ColumnElement[bool]) -> set[str]:
-        return set(connection.scalars(select(table.c.encounter).where(*where).distinct()))
+    Some hospitals number each patient's visits from 1. Patients have no index, so each table is read once.
+    """
+    logged = select(followed.c.id, predictions.c.prediction_id, *followed.c["model", "encounter", "patient"])
+    queries = {
+        followed: logged.join_from(followed, predictions, predictions.c.id == followed.c.id),
+        outcomes: select(*outcomes.c["id", "prediction_id", "model", "encounter", "patient"]),
+    }
 
-    tables = followed, outcomes
-    own = given.union(*(encounters(table, table.c.patient == patient) for table in tables)) - {""}
-    others = (
-        encounters(table, table.c.encounter.in_(own), table.c.patient.not_in(["", patient]))
-        for table in tables
+    def found(condition: Callable[[Table], ColumnElement[bool]]) -> list[list[Any]]:
+        return [list(connection.execute(query.where(condition(table)))) for table, query in queries.items()]
+
+    own = found(lambda table: table.c.patient == patient)
+    encounters = given.union(row.encounter for rows in own for row in rows) - {""}
+    models = ["", *connection.scalars(select(versions.c.model).distinct())]
+    beside = found(lambda table: table.c.model.in_(models) & table.c.encounter.in_(encounters))
+    shared = {row.encounter for rows in beside for row in rows if row.patient not in ("", patient)}
+    rows, statements = (
+        named + [row for row in others if not row.patient and row.encounter not in shared]
+        for named, others in zip(own, beside, strict=True)
     )
-    return own.difference(*others)
+    return rows, statements
 
 
 def _in_the_log(
-    connection: Connection, patient: str, encounters: Collection[str]
+    connection: Connection, patient: str, encounters: set[str]
 ) -> tuple[set[tuple[int]], set[tuple[int]], set[str], set[tuple[str, int]]]:
     """Monitoring's own joins say which rows with no patient id are theirs."""
-
-    def theirs(table: Table) -> ColumnElement[bool]:
-        return (table.c.patient == patient) | ((table.c.patient == "") & table.c.encounter.in_(encounters))
-
-    own = select(followed.c.id, predictions.c.prediction_id, *followed.c["model", "encounter", "patient"])
-    logged = connection.execute(
-        own.join(predictions, predictions.c.id == followed.c.id).where(theirs(followed))
-    )
-    told = select(*outcomes.c["id", "prediction_id", "model", "encounter", "patient"]).where(theirs(outcomes))
-    rows, statements = logged.all(), connection.execute(told).all()
+    rows, statements = _naming(connection, patient, encounters)
     stays: dict[str, set[Stay]] = defaultdict(set)
     ids: dict[str, set[str]] = defaultdict(set)
     for _, prediction_id, model, encounter, who in (*rows, *statements):
@@ -144,11 +148,12 @@ def _keys(connection: Connection, column: Column[str], values: Collection[str]) 
 
 def _answers(connection: Connection, prediction_ids: set[str]) -> set[tuple[Any, ...]]:
     """Those kept for retries. A batch's goes whole, since it holds this patient's risk."""
+    logged = select(predictions.c.at).where(predictions.c.prediction_id == bindparam("name"))
+    times = (at.timestamp() for name in prediction_ids for at in connection.scalars(logged, {"name": name}))
     wanted, found = {name.encode() for name in prediction_ids}, set()
-    first = query = (
-        select(*answers.primary_key, answers.c.body).order_by(*answers.primary_key).limit(KEYS_A_QUERY)
-    )
-    while wanted and (page := connection.execute(query).all()):
-        found |= {row[:2] for row in page if not wanted.isdisjoint(_PREDICTION_ID.findall(row.body))}
-        query = first.where(tuple_(*answers.primary_key) > page[-1][:2])
+    # An answer is kept within moments of its scoring, so an hour either way allows for any stall or clock.
+    for span in marks.merged((at - HOUR, at + HOUR) for at in times):
+        kept = select(*answers.primary_key, answers.c.body).where(answers.c.at.between(*map(instant, span)))
+        rows = connection.execute(kept)
+        found |= {row[:2] for row in rows if not wanted.isdisjoint(_PREDICTION_ID.findall(row.body))}
     return found

@@ -1,19 +1,29 @@
 """Who was scored by a version."""
 
 from collections.abc import Iterator
-from datetime import datetime
+from datetime import UTC, datetime
+from functools import lru_cache
 from typing import NamedTuple
 
 from clinigate.store.database import Store
-from clinigate.store.sql import fetch
+from clinigate.store.sql import fetch, pages
+from clinigate.store.tables import predictions
 
 ROWS_A_PAGE = 20_000
 _FLAGS = {True: "true", False: "false", None: None}
-_PAGE = (
-    "SELECT p.id, p.patient_id, p.encounter_id, p.prediction_id, p.as_of, p.at, p.stage, p.risk, p.flagged, "
-    "k.name FROM predictions p LEFT JOIN api_keys k ON k.id = p.key_id "
-    "WHERE p.id > ? AND p.model = ? AND p.version = ? AND p.risk IS NOT NULL ORDER BY p.id LIMIT ?"
+_COLUMNS = (
+    "id",
+    "patient_id",
+    "encounter_id",
+    "prediction_id",
+    "as_of",
+    "at",
+    "stage",
+    "risk",
+    "flagged",
+    "key_id",
 )
+_SCORED = "model = ? AND version = ? AND risk IS NOT NULL"
 
 
 class Recalled(NamedTuple):
@@ -30,22 +40,28 @@ class Recalled(NamedTuple):
     caller: str | None
 
 
-def pages(store: Store, model: str, version: int) -> Iterator[list[Recalled]]:
-    """In the order logged. There is always a first page."""
+def scored_by(store: Store, model: str, version: int) -> Iterator[list[Recalled]]:
+    """A page at a time, in the order logged."""
+    zone = store.settings.zone
 
+    @lru_cache(16)  # a request's two times are mostly one, and a batch's rows share them
     def local(seconds: float) -> str:
-        return datetime.fromtimestamp(seconds).astimezone(store.settings.zone).isoformat(timespec="seconds")
+        return datetime.fromtimestamp(seconds, UTC).astimezone(zone).isoformat()
 
-    after = 0
-    while True:
-        with store.connect() as connection:
-            rows = fetch(connection, _PAGE, after, model, version, ROWS_A_PAGE)
-        yield [
-            Recalled(
-                patient, encounter, name, local(as_of), local(at), stage, repr(risk), _FLAGS[flag], caller
-            )
-            for _, patient, encounter, name, as_of, at, stage, risk, flag, caller in rows
-        ]
-        if len(rows) < ROWS_A_PAGE:
-            return
-        after = rows[-1][0]
+    with store.connect() as connection:
+        for rows in pages(connection, predictions, _COLUMNS, _SCORED, model, version, size=ROWS_A_PAGE):
+            callers = dict(fetch(connection, "SELECT id, name FROM api_keys"))
+            yield [
+                Recalled(
+                    patient,
+                    stay,
+                    name,
+                    local(as_of // 1),
+                    local(at // 1),
+                    stage,
+                    repr(risk),
+                    _FLAGS[flag],
+                    callers.get(key),
+                )
+                for _, patient, stay, name, as_of, at, stage, risk, flag, key in rows
+            ]

@@ -1,11 +1,10 @@
 """Removing patient-level rows once they are older than the site's period. Window summaries stay."""
 
 import time
-from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
-from sqlalchemy import ColumnElement, Table, exists, func, select, tuple_
+from sqlalchemy import Table, select
 
 from clinigate.contracts.errors import BadInput, StoreUnavailable
 from clinigate.monitoring.feeds import marks
@@ -17,6 +16,7 @@ from clinigate.registry import Registry
 from clinigate.store import audit
 from clinigate.store.database import Store
 from clinigate.store.retention import change_retention, read_retention
+from clinigate.store.sql import execute, fetch, pages
 from clinigate.store.tables import (
     answers,
     card_feedback,
@@ -63,8 +63,8 @@ def awaited(store: Store, days: int) -> dict[str, float]:
 def count_expired(store: Store, days: int, now: datetime) -> int:
     """Of the log's rows."""
     with store.connect() as connection:
-        old = _expired(_edge(store, days, now), now)[predictions]
-        return connection.scalar(select(func.count()).where(old)) or 0
+        old, *values = _expired(_edge(store, days, now), now)[predictions]
+        return int(fetch(connection, f"SELECT count(*) FROM predictions WHERE {old}", *values)[0][0])
 
 
 def apply(store: Store, now: datetime | None = None) -> dict[str, int]:
@@ -83,7 +83,7 @@ def apply(store: Store, now: datetime | None = None) -> dict[str, int]:
         with store.alone("checks"), store.transaction() as connection:
             change_retention(connection, removed_before=edge)
     catch_up(store)
-    removed = {table.name: _remove(store, table, old) for table, old in _expired(edge, now).items()}
+    removed = {table.name: _remove(store, table, *old) for table, old in _expired(edge, now).items()}
     with store.transaction() as connection:
         change_retention(connection, applied_at=now)
         if any(removed.values()):
@@ -101,40 +101,33 @@ def _edge(store: Store, days: float, now: datetime) -> datetime:
     return calendar.midnight(calendar.window_of(now - timedelta(days)))
 
 
-def _expired(edge: datetime, now: datetime) -> dict[Table, ColumnElement[bool]]:
-    misdated = (predictions.c.at < edge) & (predictions.c.as_of > now)
+def _expired(edge: datetime, now: datetime) -> dict[Table, tuple[Any, ...]]:
+    """Each table's condition, and its values. A prediction dated in the future goes by when it came."""
+    before = edge.timestamp()
     return {
-        predictions: (predictions.c.as_of < edge) | misdated,
-        outcomes: outcomes.c.at < edge,
-        answers: answers.c.at < edge,
-        cards: cards.c.shown_at < edge,
-        card_feedback: ~exists().where(cards.c.prediction_id == card_feedback.c.prediction_id),
+        predictions: ("as_of < ? OR (at < ? AND as_of > ?)", before, before, now.timestamp()),
+        outcomes: ("at < ?", before),
+        answers: ("at < ?", before),
+        cards: ("shown_at < ?", before),
+        card_feedback: (
+            "NOT EXISTS (SELECT 1 FROM cards WHERE cards.prediction_id = card_feedback.prediction_id)",
+        ),
     }
 
 
-def _remove(store: Store, table: Table, old: ColumnElement[bool]) -> int:
-    removed = 0
-    for keys in _keys(store, table, old):
-        with store.transaction() as connection:
-            started = time.monotonic()
-            connection.execute(table.delete().where(tuple_(*table.primary_key).in_(keys)))
-            if table is predictions:
-                connection.execute(followed.delete().where(followed.c.id.in_([key for (key,) in keys])))
-            marks.step_back(connection)
-        removed += len(keys)
-        time.sleep(time.monotonic() - started)  # /predict waits for the same lock
+def _remove(store: Store, table: Table, old: str, *values: float) -> int:
+    removed, key = 0, [column.name for column in table.primary_key]
+    same_key = " AND ".join(f"{name} = ?" for name in key)
+    with store.connect() as reader:
+        for keys in pages(reader, table, key, old, *values, size=ROWS_A_STEP):
+            with store.transaction() as connection:
+                started = time.monotonic()
+                for each in (table, followed) if table is predictions else (table,):
+                    execute(connection, f"DELETE FROM {each.name} WHERE {same_key}", keys)
+                marks.step_back(connection)
+            removed += len(keys)
+            time.sleep(time.monotonic() - started)  # /predict waits for the same lock
     return removed
-
-
-def _keys(store: Store, table: Table, old: ColumnElement[bool]) -> Iterator[Sequence[tuple[Any, ...]]]:
-    first = query = select(*table.primary_key).where(old).order_by(*table.primary_key).limit(ROWS_A_STEP)
-    while True:
-        with store.connect() as connection:
-            keys = list(map(tuple, connection.execute(query)))
-        if not keys:
-            return
-        yield keys
-        query = first.where(tuple_(*table.primary_key) > keys[-1])
 
 
 def _due(store: Store) -> bool:
@@ -143,4 +136,6 @@ def _due(store: Store) -> bool:
     return kept.days is not None and not recent
 
 
-DUTY = Duty("Retention", f"{__name__}:apply", _due, longest_seconds=6 * 3600, pause_seconds=600)
+DUTY = Duty(
+    "Retention", f"{__name__}:apply", _due, longest_seconds=6 * 3600, pause_seconds=600, poll_seconds=60
+)

@@ -13,7 +13,6 @@ from clinigate.contracts.errors import StoreUnavailable
 from clinigate.store.backend import Held
 from clinigate.store.database import Store
 
-POLL_SECONDS = 0.5
 STANDBY_SECONDS = 2
 
 logger = logging.getLogger("clinigate")
@@ -27,7 +26,7 @@ class Duty:
     work: str
     """`module:function`, which only the child imports. It is called once, with the site's `Store`."""
     due: Callable[[Store], bool]
-    """Whether there is work. Asked in the server twice a second while no child runs, so keep it light."""
+    """Whether there is work. The server asks every `poll_seconds` while no child runs, so keep it light."""
     longest_seconds: float
     """A child that runs for longer is taken to hang, and is killed."""
     on_failure: Callable[[Store, str], None] = lambda store, why: None
@@ -36,6 +35,7 @@ class Duty:
     """Called on taking the duty: the place to settle what a stopped server left half done."""
     pause_seconds: float = 2
     """After a failure, so that work that kills its child cannot keep a core busy."""
+    poll_seconds: float = 0.5
 
     @property
     def lock(self) -> str:
@@ -78,7 +78,7 @@ def _attend(store: Store, duty: Duty, stopping: threading.Event) -> None:
 def _lead(store: Store, duty: Duty, stopping: threading.Event, held: Held) -> None:
     started, failure, pause = False, None, 0.0
     while not stopping.wait(pause) and held():
-        pause = POLL_SECONDS
+        pause = duty.poll_seconds
         try:
             if not started:
                 duty.on_start(store)
