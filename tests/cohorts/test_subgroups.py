@@ -75,7 +75,9 @@ def test_columns_shared_with_a_reference(saved):
         for n in range(40)
     )
     plan = Plan(score="risk", scale="percent", outcome="died")
-    shared = read_shared(saved(local), saved(reference + "Total;;;800;;20;;40\n", "reference.csv"), plan)
+    shared = dict(
+        read_shared(saved(local), saved(reference + "Total;;;800;;20;;40\n", "reference.csv"), plan)
+    )
     assert set(shared) == {"age", "ward", "smoker", "risk"}
     assert shared["age"].reference.tolist() == [n + 0.5 for n in range(40)]
     assert (shared["risk"].local[10], shared["risk"].reference[0]) == (0.1, 0.5)

@@ -14,6 +14,7 @@ from sklearn import metrics
 from clinigate import stats
 from clinigate.contracts.distribution import Distribution
 from clinigate.stats import NOT_RISKS, Sample, smoother
+from clinigate.stats.subgroups import difference
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -137,6 +138,44 @@ def test_one_patients_many_rows_are_worth_one_row():
         Sample.of([0.9] * 50 + [0.1] * 50, [1] * 50 + [0] * 50, [0] * 50 + [1] * 50), 0.5
     )
     assert result.sensitivity.ci == pytest.approx(binomtest(1, 1).proportion_ci(method="wilson"))
+
+
+def gap_in_long_hand(group, rest, measure):
+    """The two parts' own measures. No patient is in both, so their errors are independent."""
+    ours, theirs = measure(group), measure(rest)
+    if ours.se is None or theirs.se is None:
+        return None
+    combine = np.divide if ours.scale == "log" else np.subtract
+    return combine(ours.estimate, theirs.estimate), np.hypot(ours.se, theirs.se)
+
+
+@given(st.integers(0, 1000), st.sampled_from([2, 3, 12]), st.booleans())
+def test_the_rest_found_by_subtraction_is_the_rest_taken_as_a_sample(seed, levels, with_patients):
+    risks, outcomes = simulate(200, seed)
+    risks, patients = risks.round(1), np.random.default_rng(seed).integers(0, 90, 200)
+    codes, ids = patients % levels, patients if with_patients else None
+    sample = Sample.of(risks, outcomes, ids)
+    for code, part in sample.split(codes):
+        found = stats.Contrast(sample, 0.2).of(part)
+        group, rest = (
+            Sample.of(risks[rows], outcomes[rows], None if ids is None else ids[rows])
+            for rows in (codes == code, codes != code)
+        )
+        for gap, measure in ((found.auc, stats.auc), (found.oe_ratio, stats.oe)):
+            expected = gap_in_long_hand(group, rest, measure)
+            assert gap.se is None if expected is None else (gap.estimate, gap.se) == pytest.approx(expected)
+        rates = (stats.at_threshold(side, 0.2).flag_rate for side in (group, rest))
+        assert found.flag_rate.ci == pytest.approx(difference(*rates, correlation=0).ci)
+
+
+@given(st.integers(0, 1000))
+def test_two_subgroups_that_share_patients_have_opposite_gaps(seed):
+    rng = np.random.default_rng(seed)
+    sample, few = Sample.of(*simulate(300, seed), rng.integers(0, 150, 300)), rng.random(300) < 0.2
+    ours, theirs = (stats.gaps(sample, rows, 0.2) for rows in (few, ~few))
+    for name in ("auc", "sensitivity", "false_positive_rate", "flag_rate"):
+        assert getattr(ours, name).ci == pytest.approx([-end for end in getattr(theirs, name).ci[::-1]])
+    assert ours.oe_ratio.ci == pytest.approx([1 / end for end in theirs.oe_ratio.ci[::-1]])
 
 
 def test_subgroups_with_opposite_rankings_keep_their_own_auc():

@@ -1,5 +1,6 @@
 """The columns that two files share, to compare their patients when no model says what they are."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -35,8 +36,11 @@ class SharedColumn:
     reference: Floats
 
 
-def read_shared(source: Data, reference: Data, plan: Plan) -> dict[str, SharedColumn]:
-    """The numbers and categories that both files have, less ids, times, free text and the outcome."""
+def read_shared(source: Data, reference: Data, plan: Plan) -> Iterator[tuple[str, SharedColumn]]:
+    """The numbers and categories that both files have, less ids, times, free text and the outcome.
+
+    They come one at a time, since there may be hundreds.
+    """
     known = planned_columns(plan)
     header = (opened := open_source(source, known, plan.sheet)).header
     other = open_source(reference, header, plan.sheet)
@@ -55,50 +59,45 @@ def read_shared(source: Data, reference: Data, plan: Plan) -> dict[str, SharedCo
         )
     here = Layout(opened, plan, [*known, *names], known).load()
     there = Layout(other, plan, names).load()
-    found = {name: _compared(here, there, name) for name in names}
-    patients = there.exclusions.kept
-    return {
-        name: SharedColumn(column.labels, column.local, column.reference[patients])
-        for name, column in found.items()
-        if column
-    }
+    for name in names:
+        if column := _compared((here, there), name):
+            yield name, SharedColumn(column.labels, column.local, column.reference[there.exclusions.kept])
 
 
-def _compared(here: Columns, there: Columns, name: str) -> SharedColumn | None:
-    kinds = [file.cells(name).array.type for file in (here, there)]
-    if any(
-        pa.types.is_nested(kind) or pa.types.is_binary(kind) or pa.types.is_temporal(kind) for kind in kinds
-    ):
-        return None
-    return _numbers(here, there, name) or _categories(here, there, name)
-
-
-def _numbers(here: Columns, there: Columns, name: str) -> SharedColumn | None:
-    plan, files = here.layout.plan, (here, there)
+def _compared(files: Sequence[Columns], name: str) -> SharedColumn | None:
+    """`files` are the local one and the reference."""
+    plan = files[0].layout.plan
+    if name == plan.score and plan.quantity:
+        found = (read_estimates(file, name, plan.quantity, file.exclusions.kept) for file in files)
+        return SharedColumn((), *(amounts.values for amounts in found))
     if name == plan.score:
-        if plan.quantity:
-            found = (read_estimates(file, name, plan.quantity, file.exclusions.kept) for file in files)
-            return SharedColumn((), *(amounts.values for amounts in found))
         return SharedColumn((), *(read_scores(file, name, plan.scale, "--scale").values for file in files))
-    if subgroups.is_code(name):
+    cells = [file.cells(name) for file in files]
+    unusable = pa.types.is_nested, pa.types.is_binary, pa.types.is_temporal
+    if any(is_kind(side.array.type) for side in cells for is_kind in unusable):
         return None
-    local, reference = (file.parse_numbers(file.cells(name)).allowing("%") for file in files)
-    values = np.concatenate([local.values, reference.values])
-    values = values[~np.isnan(values)]
+    numbers = None if subgroups.is_code(name) else _numbers(files, cells)
+    return numbers or _categories(cells, plan.min_cell)
+
+
+def _numbers(files: Sequence[Columns], cells: Sequence[Cells]) -> SharedColumn | None:
+    local, reference = (
+        file.parse_numbers(side).allowing("%") for file, side in zip(files, cells, strict=True)
+    )
+    sides = reference.values, local.values  # the reference is the smaller, and usually settles each test
+    read = [np.count_nonzero(~np.isnan(side)) for side in sides]
+    unread = [np.count_nonzero(side.unreadable) for side in (reference, local)]
     # Where the reference has numbers, text that has taken their place is missing, however much of it.
-    in_reference = np.count_nonzero(~np.isnan(reference.values)) > 9 * reference.unreadable.sum()
-    in_both = len(values) > 9 * (local.unreadable.sum() + reference.unreadable.sum())
-    if not (in_reference or in_both) or np.isin(values, (0, 1)).all():
+    if read[0] <= 9 * unread[0] and sum(read) <= 9 * sum(unread):
+        return None
+    if all(((side == 0) | (side == 1) | np.isnan(side)).all() for side in sides):
         return None
     # Row numbers and unnamed ids: whole numbers that never repeat.
-    unrepeated = (len(np.unique(side.values)) > 0.98 * len(side.values) for side in (local, reference))
-    if len(values) > 200 and (values % 1 == 0).all() and all(unrepeated):
-        return None
-    return SharedColumn((), local.values, reference.values)
+    serial = (not (side > np.floor(side)).any() and len(np.unique(side)) > 0.98 * len(side) for side in sides)
+    return None if sum(read) > 200 and all(serial) else SharedColumn((), local.values, reference.values)
 
 
-def _categories(here: Columns, there: Columns, name: str) -> SharedColumn | None:
-    cells = [file.cells(name) for file in (here, there)]
+def _categories(cells: Sequence[Cells], min_cell: int) -> SharedColumn | None:
     if any(map(holds_dates, cells)):
         return None
     try:
@@ -119,7 +118,7 @@ def _categories(here: Columns, there: Columns, name: str) -> SharedColumn | None
     # A level that few patients have could point to one of them.
     shown: dict[str, str] = {}
     for level in levels:
-        shown.setdefault(key(level), level if counts[key(level)] >= here.layout.plan.min_cell else RARE)
+        shown.setdefault(key(level), level if counts[key(level)] >= min_cell else RARE)
     labels = tuple(dict.fromkeys(shown.values()))
     local, reference = (
         np.array([*(labels.index(shown[key(level)]) for level in group.levels[:-1]), np.nan])[group.codes]

@@ -50,7 +50,7 @@ class Files:
                 raise BadInput(f"{self.now.name} has no column {name!r} to ignore. Check its spelling.")
         self.shared = {
             name: column
-            for name, column in read_shared(source, reference, plan).items()
+            for name, column in read_shared(source, reference, plan)
             if name != plan.score and not find_column(name, ignored) and not _never_an_input(name)
         }
         used = [*self.shared, *roles, *ignored, plan.score or "", SIMULATED]

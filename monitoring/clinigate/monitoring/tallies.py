@@ -14,7 +14,6 @@ from clinigate.monitoring.rows import Floats
 from clinigate.monitoring.summary import Tally
 from clinigate.stats.counts import ratio
 from clinigate.stats.patients import dot
-from clinigate.validation.subgroups import members
 
 FEWEST_FOR_DELONG = 10
 
@@ -54,7 +53,7 @@ def weighted_variance(sample: stats.Sample, auc: stats.Measure) -> float:
 
 def by_level(sample: stats.Sample, subgroups: Mapping[str, Subgroup]) -> dict[str, dict[str, Tally]]:
     return {
-        column: {level: tally(sample.subset(rows)) for level, rows in members(group)}
+        column: {group.levels[code]: tally(part) for code, part in sample.split(group.codes)}
         for column, group in subgroups.items()
     }
 

@@ -13,6 +13,7 @@ from clinigate.stats.calibration import (
     calibration_intercept,
     calibration_slope,
     certainties,
+    event_rate,
     mean_risk,
     oe,
     scaled_brier,
@@ -31,7 +32,7 @@ from clinigate.stats.sample import NOT_RISKS, Sample
 from clinigate.stats.sample_size import CaseMix, n_for_auc, n_for_net_benefit, n_for_oe, n_for_slope
 from clinigate.stats.shares import proportion, rate
 from clinigate.stats.smoother import CalibrationCurve, calibration_curve
-from clinigate.stats.subgroups import Gaps, gaps
+from clinigate.stats.subgroups import Contrast, Gaps, gaps
 from clinigate.stats.thresholds import (
     ThresholdResult,
     at_threshold,
@@ -47,6 +48,7 @@ __all__ = [
     "Certainties",
     "ClosedTest",
     "Comparison",
+    "Contrast",
     "DecisionCurve",
     "Gaps",
     "Histogram",
@@ -69,6 +71,7 @@ __all__ = [
     "compare",
     "corrected",
     "decision_curve",
+    "event_rate",
     "fit_points",
     "gaps",
     "histogram",

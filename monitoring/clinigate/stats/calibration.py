@@ -8,8 +8,9 @@ import numpy as np
 
 from clinigate.stats.logistic import Fit, fit_intercept, fit_line
 from clinigate.stats.measure import Measure
-from clinigate.stats.patients import ONE_PATIENT, Floats, standard_error
-from clinigate.stats.sample import Sample
+from clinigate.stats.patients import ONE_PATIENT, Floats, dot, standard_error
+from clinigate.stats.sample import Rest, Sample
+from clinigate.stats.shares import wilson
 
 NO_FIT = "the scores all but separate events from non-events, so the fit does not settle"
 
@@ -51,22 +52,36 @@ def oe(sample: Sample) -> Measure:
     return oe_with_influence(sample)[0]
 
 
-def oe_with_influence(sample: Sample) -> tuple[Measure, Floats | None]:
-    """Also each patient's share of the error in its logarithm, where there are patients and an interval."""
-    if reason := sample.not_risks or sample.empty:
+def oe_with_influence(sample: Sample, rest: Rest | None = None) -> tuple[Measure, Floats | None]:
+    """Also each patient's share of the error in its logarithm, where there are patients and an interval.
+
+    `rest` is as for `placements`.
+    """
+    who, shares, places = rest or sample, sample.scores.copy(), sample.event_places
+    if reason := sample.not_risks or who.empty:
         return Measure.undefined(reason), None
-    expected = float(sample.scores.sum())
+    if rest:
+        shares[rest.group.places], places = 0, places[rest.among_events]
+    expected = float(shares.sum())
     if expected < 1e-100:
         return Measure.undefined("every risk is 0, so no events are expected"), None
-    ratio = sample.events / expected
-    if reason := sample.one_class or (sample.too_few_patients if sample.patients else None):
+    ratio = who.events / expected
+    if reason := who.one_class or (who.too_few_patients if sample.patients else None):
         return Measure(ratio, reason=reason), None
     if not sample.patients:
-        return Measure.of(ratio, math.sqrt(sample.non_events / sample.n / sample.events), "log"), None
-    shares = sample.scores / -expected
-    shares[sample.event_places] += 1 / sample.events
+        return Measure.of(ratio, math.sqrt(who.non_events / who.n / who.events), "log"), None
+    shares *= -1 / expected
+    shares[places] += 1 / who.events
     influence = sample.by_patient(shares)
-    return Measure.of(ratio, standard_error(influence, sample.patient_count), "log"), influence
+    return Measure.of(ratio, standard_error(influence, who.patient_count), "log"), influence
+
+
+def event_rate(sample: Sample) -> Measure:
+    if sample.empty:
+        return Measure.undefined(sample.empty)
+    events, rows = sample.tallies or (sample.outcomes, np.ones(sample.n))
+    residuals = events - sample.events / sample.n * rows
+    return wilson(sample.events, sample.n, dot(residuals, residuals), dot(rows, rows))
 
 
 def brier(sample: Sample) -> Measure:

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from clinigate.stats.measure import Measure
 from clinigate.stats.patients import Floats, Patients, dot
-from clinigate.stats.sample import NOT_RISKS, Sample
+from clinigate.stats.sample import NOT_RISKS, Headcount, Rest, Sample
 
 
 class Placements(NamedTuple):
@@ -37,31 +37,36 @@ def auc(sample: Sample) -> Measure:
     return auc_from(sample, placements(sample))
 
 
-def auc_from(sample: Sample, placed: Placements) -> Measure:
+def auc_from(sample: Headcount, placed: Placements) -> Measure:
     if sample.too_few_patients:
         return Measure(placed.auc, reason=sample.too_few_patients)
     return Measure.of(placed.auc, _standard_error(sample, placed), "unit")
 
 
-def placements(sample: Sample) -> Placements:
-    places = sample.event_places
-    event_scores = sample.scores[places]
-    start, end = sample.scores.searchsorted(event_scores), sample.scores.searchsorted(event_scores, "right")
+def placements(sample: Sample, rest: Rest | None = None) -> Placements:
+    """Of the sample or, in the same slots, of a part of it that is the `rest` of some subset."""
+    who, places, (start, end) = rest or sample, sample.event_places, sample.event_ties
+    if rest:
+        places, start, end = (at[rest.among_events] for at in (places, start, end))
     # Counts are doubled, so that a tie's half is whole and a variance of zero is exactly zero.
     steps = np.sort(np.concatenate([[0], start, end, [sample.n]]), kind="stable")
     events_below = np.repeat(np.arange(len(steps) - 1, dtype=np.float64), np.diff(steps))
     non_events_below = start + end - events_below[places]
-    wins, pairs = non_events_below.sum(), 2 * sample.events * sample.non_events
+    if rest:
+        non_events_below -= rest.group.places.searchsorted(start) + rest.group.places.searchsorted(end)
+    wins, pairs = non_events_below.sum(), 2 * who.events * who.non_events
 
-    of_events = (non_events_below - wins / sample.events) / pairs
-    of_others = np.subtract((pairs - wins) / sample.non_events, events_below, out=events_below)
+    of_events = (non_events_below - wins / who.events) / pairs
+    of_others = np.subtract((pairs - wins) / who.non_events, events_below, out=events_below)
     of_others /= pairs
     of_others[places] = 0
+    if rest:
+        of_others[rest.group.places] = 0
     patients = sample.patients or Patients(np.arange(sample.n), sample.n)
     return Placements(float(wins / pairs), patients.sums(of_events, places), sample.by_patient(of_others))
 
 
-def _standard_error(sample: Sample, placed: Placements) -> float:
+def _standard_error(sample: Headcount, placed: Placements) -> float:
     terms = (
         (sample.patients_with_event, dot(placed.events, placed.events)),
         (sample.patients_with_non_event, dot(placed.non_events, placed.non_events)),
@@ -75,8 +80,11 @@ def compare(sample: Sample, other_scores: ArrayLike) -> Comparison:
     if sample.one_class:
         undefined = Measure.undefined(sample.one_class)
         return Comparison(undefined, undefined, undefined, None)
-    other = Sample.of(np.asarray(other_scores)[sample.rows], sample.outcomes, not_risks=NOT_RISKS)
-    other.patients = (sample.patients or Patients(np.arange(sample.n), sample.n)).take(other.rows)
+    scores = np.asarray(other_scores, dtype=np.float64).take(sample.rows)
+    if np.isnan(scores).any():
+        raise ValueError("scores must be numbers")
+    order, patients = np.argsort(scores), sample.patients or Patients(np.arange(sample.n), sample.n)
+    other = Sample(scores[order], sample.outcomes[order], order, patients.take(order), NOT_RISKS)
     ours, theirs = placements(sample), placements(other)
     gap = Placements(ours.auc - theirs.auc, ours.events - theirs.events, ours.non_events - theirs.non_events)
     if sample.too_few_patients:

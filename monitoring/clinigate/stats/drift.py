@@ -18,8 +18,11 @@ def ks_distance(values: ArrayLike, edges: Sequence[float], cumulative: Sequence[
 
     NaN is missing. None if either side has no values.
     """
-    present = np.sort(np.asarray(values, dtype=np.float64))
-    present = present[: present.searchsorted(np.nan)]
+    return ks_of_rising(np.sort(np.asarray(values, dtype=np.float64)), edges, cumulative)
+
+
+def ks_of_rising(values: Floats, edges: Sequence[float], cumulative: Sequence[float]) -> float | None:
+    present = values[: values.searchsorted(np.nan)]
     if not len(present) or not len(edges):
         return None
     slack = np.abs(edges) * ROUNDING

@@ -1,7 +1,7 @@
 """Sums by patient. Patients are independent of each other; one patient's rows are not."""
 
 import math
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -18,12 +18,20 @@ def dot(first: Floats, second: Floats) -> float:
     return float(np.einsum("i,i->", first, second))
 
 
+def places_by_code(codes: NDArray[np.integer[Any]]) -> dict[int, Indexes]:
+    """The rising places of each code that occurs, from one sort and not a pass for each."""
+    places = np.split(np.argsort(codes, kind="stable"), np.bincount(codes).cumsum()[:-1])
+    return {code: found for code, found in enumerate(places) if len(found)}
+
+
 class Patients:
     """Each row's patient, as a slot in an array of sums. Slots may be empty."""
 
-    def __init__(self, slots: Indexes, size: int) -> None:
+    def __init__(self, slots: Indexes, size: int, origin: Indexes | slice = slice(None)) -> None:
         self.slots = slots
         self.size = size
+        self.origin = origin
+        """Where each slot was before packing."""
 
     @classmethod
     def of(cls, codes: ArrayLike) -> Self:
@@ -46,21 +54,18 @@ class Patients:
         standing_in = one_row.take(self.slots)
         chosen = np.flatnonzero(standing_in == rows)
         rows[chosen] = np.arange(len(chosen))
-        return Patients(rows.take(standing_in), len(chosen))
+        return Patients(rows.take(standing_in), len(chosen), self.slots.take(chosen))
 
     def count(self, rows: Flags | Indexes | slice = slice(None)) -> int:
-        return int(np.count_nonzero(self._used(rows)))
+        used = np.zeros(self.size, bool)
+        used[self.slots[rows]] = True
+        return int(np.count_nonzero(used))
 
     def sums(self, values: Floats | float, rows: Indexes | slice = slice(None)) -> Floats:
         """Each slot's total of `values`, which belong to `rows`."""
         totals = np.zeros(self.size)
         np.add.at(totals, self.slots[rows], values)
         return totals
-
-    def _used(self, rows: Flags | Indexes | slice) -> Flags:
-        used = np.zeros(self.size, bool)
-        used[self.slots[rows]] = True
-        return used
 
 
 def standard_error(influence: Floats, patients: int) -> float:

@@ -3,14 +3,13 @@
 import math
 from dataclasses import dataclass
 
-import numpy as np
 from numpy.typing import ArrayLike
 
 from clinigate.stats.calibration import oe_with_influence
 from clinigate.stats.discrimination import auc_from, placements
 from clinigate.stats.measure import Measure
-from clinigate.stats.patients import Floats, dot
-from clinigate.stats.sample import Sample
+from clinigate.stats.patients import Floats, Indexes, dot
+from clinigate.stats.sample import Rest, Sample, Subset
 from clinigate.stats.thresholds import SHARES, Confusion
 
 
@@ -26,19 +25,29 @@ class Gaps:
     flag_rate: Measure
 
 
+class Contrast:
+    """Sets each of a sample's subsets beside all its other rows."""
+
+    def __init__(self, sample: Sample, threshold: float | None) -> None:
+        self.sample, self.threshold = sample, threshold
+        self._cells = None if threshold is None else Confusion.of(sample, threshold)
+
+    def of(self, group: Subset) -> Gaps:
+        rest = Rest(self.sample, group)
+        if reason := group.empty or (rest.empty and "there are no other patients"):
+            return Gaps(*[Measure.undefined(reason)] * 5)
+        shares = [Measure.undefined("no threshold was chosen")] * 3
+        if self._cells and self.threshold is not None:
+            ours = Confusion.of(group, self.threshold)
+            theirs, products = self._cells.less(ours, rest)
+            names = "sensitivity", "false_positive_rate", "flag_rate"
+            shares = [_share_gap(name, ours, theirs, products) for name in names]
+        return Gaps(_auc_gap(group, rest), _oe_ratio(group, rest), *shares)
+
+
 def gaps(sample: Sample, members: ArrayLike, threshold: float | None = None) -> Gaps:
-    """`members` is a mask, as for `Sample.subset`."""
-    inside = sample.in_order(members)
-    group, rest = sample.take(np.flatnonzero(inside)), sample.take(np.flatnonzero(~inside))
-    if reason := group.empty or (rest.empty and "there are no other patients"):
-        return Gaps(*[Measure.undefined(reason)] * 5)
-    shares = [Measure.undefined("no threshold was chosen")] * 3
-    if threshold is not None:
-        ours, theirs = Confusion(group, threshold), Confusion(rest, threshold)
-        products = ours.products_with(theirs)
-        names = "sensitivity", "false_positive_rate", "flag_rate"
-        shares = [_share_gap(name, ours, theirs, products) for name in names]
-    return Gaps(_auc_gap(group, rest), _oe_ratio(group, rest), *shares)
+    """Of one subgroup. `members` is a mask, as for `Sample.subset`."""
+    return Contrast(sample, threshold).of(sample.subset(members))
 
 
 def _reason(ours: str | None, theirs: str | None) -> str:
@@ -49,26 +58,29 @@ def _combined(ours: float, theirs: float, correlation: float) -> float:
     return math.sqrt(max(ours**2 + theirs**2 - 2 * correlation * ours * theirs, 0))
 
 
-def correlation(ours: Floats, theirs: Floats) -> float:
+def correlation(ours: Floats, theirs: Floats, slots: Indexes | slice = slice(None)) -> float:
+    """`slots` is where our patients are among theirs."""
     scale = math.sqrt(dot(ours, ours) * dot(theirs, theirs))
-    return dot(ours, theirs) / scale if scale else 0.0
+    return dot(ours, theirs[slots]) / scale if scale else 0.0
 
 
-def _auc_gap(group: Sample, rest: Sample) -> Measure:
+def _auc_gap(group: Subset, rest: Rest) -> Measure:
     if group.one_class or rest.one_class:
         return Measure.undefined(_reason(group.one_class, rest.one_class))
-    inside, outside = placements(group), placements(rest)
+    inside, outside = placements(group), placements(rest.whole, rest)
     ours, theirs = auc_from(group, inside), auc_from(rest, outside)
     if ours.se is None or theirs.se is None:
         return Measure(inside.auc - outside.auc, reason=_reason(ours.reason, theirs.reason))
     alike = 0.0
     if group.patients:
-        alike = correlation(inside.events + inside.non_events, outside.events + outside.non_events)
+        alike = correlation(
+            inside.events + inside.non_events, outside.events + outside.non_events, group.patients.origin
+        )
     return Measure.of(inside.auc - outside.auc, _combined(ours.se, theirs.se, alike))
 
 
-def _oe_ratio(group: Sample, rest: Sample) -> Measure:
-    (ours, inside), (theirs, outside) = oe_with_influence(group), oe_with_influence(rest)
+def _oe_ratio(group: Subset, rest: Rest) -> Measure:
+    (ours, inside), (theirs, outside) = oe_with_influence(group), oe_with_influence(rest.whole, rest)
     if ours.estimate is None:
         return ours
     if not theirs.estimate:
@@ -76,7 +88,9 @@ def _oe_ratio(group: Sample, rest: Sample) -> Measure:
     ratio = ours.estimate / theirs.estimate
     if ours.se is None or theirs.se is None:
         return Measure(ratio, reason=_reason(ours.reason, theirs.reason))
-    alike = 0.0 if inside is None or outside is None else correlation(inside, outside)
+    alike = 0.0
+    if group.patients and inside is not None and outside is not None:
+        alike = correlation(inside, outside, group.patients.origin)
     return Measure.of(ratio, _combined(ours.se, theirs.se, alike), "log")
 
 

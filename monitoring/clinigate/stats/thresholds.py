@@ -1,13 +1,14 @@
 """What happens when everyone with a score at or above a threshold is flagged."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from clinigate.stats.measure import Measure
 from clinigate.stats.patients import ONE_PATIENT, Floats, dot
-from clinigate.stats.sample import Sample
+from clinigate.stats.sample import Headcount, Rest, Sample
 from clinigate.stats.shares import wilson
 
 TP, FP, FN, TN = np.eye(4)
@@ -41,36 +42,40 @@ class ThresholdResult:
     net_benefit_treat_all: Measure
 
 
+# From (flagged events, flagged, events, rows), which are cheaper to count, to the four cells.
+_CELLS = np.array([[1, 0, 0, 0], [-1, 1, 0, 0], [-1, 0, 1, 0], [1, -1, -1, 1]], dtype=np.float64)
+
+
+@dataclass(frozen=True)
 class Confusion:
     """The four cells, and their products summed over patients, from which every variance here follows."""
 
-    # From (flagged events, flagged, events, rows), which are cheaper to count, to the four cells.
-    _CELLS = np.array([[1, 0, 0, 0], [-1, 1, 0, 0], [-1, 0, 1, 0], [1, -1, -1, 1]], dtype=np.float64)
+    sample: Headcount
+    counts: Floats
+    products: Floats
+    tallies: Sequence[Floats] = ()
 
-    def __init__(self, sample: Sample, threshold: float) -> None:
+    @classmethod
+    def of(cls, sample: Sample, threshold: float) -> "Confusion":
         if not math.isfinite(threshold):
             raise ValueError("a threshold must be a finite number")
-        self.sample = sample
         cut = int(sample.scores.searchsorted(threshold))
         caught = sample.event_places[sample.event_places.searchsorted(cut) :]
-        self.counts: Floats = self._CELLS @ [len(caught), sample.n - cut, sample.events, sample.n]
-        self._tallies: list[Floats] = []
-        self.products: Floats = np.diag(self.counts)
-        if patients := sample.patients:
-            self._tallies = [
-                patients.sums(1.0, caught),
-                patients.sums(1.0, slice(cut, None)),
-                *sample.tallies,
-            ]
-            self.products = self.products_with(self)
+        counts = _CELLS @ [len(caught), sample.n - cut, sample.events, sample.n]
+        if not (patients := sample.patients):
+            return cls(sample, counts, np.diag(counts))
+        tallies = patients.sums(1.0, caught), patients.sums(1.0, slice(cut, None)), *sample.tallies
+        return cls(sample, counts, _products(tallies, tallies), tallies)
 
-    def products_with(self, other: "Confusion") -> Floats:
-        """`other` must share this one's patient slots."""
-        products = np.zeros((4, 4))
-        for i, ours in enumerate(self._tallies):
-            for j, theirs in enumerate(other._tallies):
-                products[i, j] = products[j, i] if other is self and j < i else dot(ours, theirs)
-        return self._CELLS @ products @ self._CELLS.T
+    def less(self, group: "Confusion", rest: Rest) -> tuple["Confusion", Floats]:
+        """The rest's cells, and their products with the group's. All are whole numbers, so it is exact."""
+        across = np.zeros((4, 4))
+        if patients := rest.group.patients:
+            across = (
+                _products(group.tallies, [tally[patients.origin] for tally in self.tallies]) - group.products
+            )
+        products = self.products - group.products - across - across.T
+        return Confusion(rest, self.counts - group.counts, products), across
 
     def residual(self, values: Floats, among: Floats) -> Floats:
         """Each cell's value less the mean of the values among those cells."""
@@ -94,8 +99,15 @@ class Confusion:
         return Measure.of(mean, math.sqrt(self.squares(values - mean) * patients / (patients - 1)) / n)
 
 
+def _products(ours: Sequence[Floats], theirs: Sequence[Floats]) -> Floats:
+    products = np.zeros((4, 4))
+    for i, j in np.ndindex(4, 4):
+        products[i, j] = products[j, i] if ours is theirs and j < i else dot(ours[i], theirs[j])
+    return _CELLS @ products @ _CELLS.T
+
+
 def at_threshold(sample: Sample, threshold: float) -> ThresholdResult:
-    cells = Confusion(sample, threshold)
+    cells = Confusion.of(sample, threshold)
     tp, fp, fn, tn = map(int, cells.counts)
     shares = {name: cells.share(name) for name in SHARES}
     outside = None if 0 <= threshold < 1 else "net benefit needs a threshold from 0 to under 1"

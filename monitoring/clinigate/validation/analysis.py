@@ -48,9 +48,7 @@ def analyse(study: Study, reference: "Data | None" = None) -> Validation:
     # Statuses are settled on the true values, before any is hidden.
     subgroups, patients = by_subgroup(study.cohort, analysed, sample, thresholds, limits)
     subgroups = hiding.hide_subgroups(subgroups, patients, analysed, plan.min_cell)
-    drift = ranked_drift(
-        study.beside_training() if reference is None else study.beside(reference), subgroups, plan.min_cell
-    )
+    drift = ranked_drift(study.beside(reference), subgroups, plan.min_cell)
     counted = _without_copies(study, whole)
     criteria, caveats = _criteria(study, whole, tested, subgroups, limits, counted), _caveats(study, limits)
     caveats += chosen_by_outcome(study.cohort)
@@ -89,7 +87,7 @@ def analyse(study: Study, reference: "Data | None" = None) -> Validation:
         targets=targets(sample, plan),
         subgroups=subgroups,
         **_periods(study, sample),
-        comparison=comparison(analysed, sample, plan.compare or "", thresholds),
+        comparison=comparison(analysed, sample, whole, thresholds),
         repeated=study.encounters and repeated(study.encounters, sample, thresholds),
         charts=charts(sample, curve, chosen, plan.min_cell),
         limits=limits,

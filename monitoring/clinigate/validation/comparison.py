@@ -8,17 +8,18 @@ from clinigate import stats
 from clinigate.cohorts import Cohort
 from clinigate.contracts.errors import BadInput
 from clinigate.validation import charts
-from clinigate.validation.measures import Measure
+from clinigate.validation.measures import Measure, Performance
 from clinigate.validation.performance import performance, published
 from clinigate.validation.result import Comparison
 
 
 def comparison(
-    analysed: Cohort, sample: stats.Sample, title: str, thresholds: Sequence[float]
+    analysed: Cohort, sample: stats.Sample, whole: Performance, thresholds: Sequence[float]
 ) -> Comparison | None:
+    """`whole` is the performance in all of `sample`."""
     if analysed.compare is None or analysed.outcome is None:
         return None
-    both = ~np.isnan(analysed.compare)
+    title, both = analysed.plan.compare or "", ~np.isnan(analysed.compare)
     if not both.any():
         raise BadInput(f"{title} has no score for any of the rows analysed, so there is nothing to compare.")
     risks = analysed.compare_scale != "points"
@@ -34,7 +35,7 @@ def comparison(
     return Comparison(
         title=title,
         scale="probability" if risks else "points",
-        model=performance(shared, thresholds),
+        model=Performance(**dict(whole)) if shared is sample else performance(shared, thresholds),
         other=performance(other, thresholds if same_scale else ()),
         auc_difference=difference,
         p_value=paired.p_value,

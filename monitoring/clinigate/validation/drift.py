@@ -1,7 +1,7 @@
 """How the patients analysed differ from a reference population, the most changed column first."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +11,7 @@ from clinigate import stats
 from clinigate.cohorts import MISSING_LEVEL, find_column
 from clinigate.contracts.distribution import Distribution
 from clinigate.contracts.spelling import fold
+from clinigate.stats.drift import ks_of_rising
 from clinigate.validation.result import Drift
 from clinigate.validation.small_cells import Counts, Mask, small
 
@@ -21,8 +22,8 @@ KS_AT_ONE_PERCENT = 1.63
 class Column(NamedTuple):
     name: str
     values: NDArray[np.float64]
-    local: Distribution
-    """Of `values`."""
+    labels: Sequence[str]
+    """Of a category, whose values are indexes into them."""
     reference: Distribution
     unit: str | None = None
 
@@ -35,7 +36,7 @@ def ranked_drift(
     for column in columns:
         table = subgroups.get(find_column(column.name, list(subgroups)) or "", {})
         hidden = {fold(level) for level, row in table.items() if row.n is None}
-        if column.local.n + column.local.missing and column.reference.n + column.reference.missing:
+        if len(column.values) and column.reference.n + column.reference.missing:
             found.append(_drift(column, hidden, min_cell))
     return sorted(found, key=lambda drift: -max(drift.distance or 0, _missing_change(drift)))
 
@@ -45,7 +46,8 @@ def _missing_change(drift: Drift) -> float:
 
 
 def _drift(column: Column, hidden: set[str], min_cell: int) -> Drift:
-    local, reference = column.local, column.reference
+    values, reference = column.values if column.labels else np.sort(column.values), column.reference
+    local = Distribution.of(values, column.labels) if column.labels else Distribution.of_rising(values)
     category = bool(local.shares or reference.shares)
     few = 0 < local.n < min_cell
     if few:
@@ -53,7 +55,7 @@ def _drift(column: Column, hidden: set[str], min_cell: int) -> Drift:
     elif category:
         distance, before, now = _compare_levels(local, reference, hidden, min_cell)
     else:
-        distance = stats.ks_distance(column.values, reference.edges, reference.cumulative)
+        distance = ks_of_rising(values, reference.edges, reference.cumulative)
         before, now = _quartiles(reference, column.unit), _quartiles(local, column.unit)
     rows = local.n + local.missing, reference.n + reference.missing
     withheld = few or 0 < local.missing < min_cell or MISSING_LEVEL in hidden

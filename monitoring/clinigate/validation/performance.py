@@ -43,9 +43,7 @@ def performance(
     return Performance(
         n=sample.n,
         events=sample.events,
-        event_rate=published(
-            stats.proportion(sample.outcomes, sample.patients.slots if sample.patients else None)
-        ),
+        event_rate=published(stats.event_rate(sample)),
         auc=published(judged["auc"]),
         model_based_concordance=published(stats.model_based_concordance(sample)),
         oe=published(judged["oe"]),

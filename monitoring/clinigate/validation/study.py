@@ -1,6 +1,6 @@
 """The three things that can be validated, each read into the one form that the analysis takes."""
 
-from collections.abc import Sequence, Set
+from collections.abc import Iterator, Sequence, Set
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -162,49 +162,35 @@ class Study:
         )
 
     @cached_property
-    def distributions(self) -> dict[str, Distribution]:
-        """Of a registered model's inputs and risk, in the rows analysed."""
-        if not self.manifest or self.analysed.score is None:
-            return {}
-        inputs = zip(self.manifest.inputs, self.analysed.inputs.T, strict=True)
-        found = {
-            spec.name: Distribution.of(np.ascontiguousarray(values), spec.labels) for spec, values in inputs
-        }
-        return found | {self.score_name: Distribution.of(self.analysed.score)}
-
-    @cached_property
     def scanners(self) -> dict[str, Labelled]:
         return scanner_facts(self.source, self.cohort) if self.manifest and self.manifest.imaging else {}
 
-    def beside_training(self) -> list[Column]:
-        if not self.manifest or self.analysed.score is None:
-            return []
-        trained = self.manifest.distributions | {self.score_name: self.manifest.risk_distribution}
-        inputs = zip(self.manifest.inputs, self.analysed.inputs.T, strict=True)
-        local = [(spec.name, values, spec.unit) for spec, values in inputs if spec.watched] + [
-            (self.score_name, self.analysed.score, self.manifest.unit)
-        ]
-        scanners = [
-            Column(name, facts.values, Distribution.of(*facts), reference)
-            for name, facts in self.scanners.items()
-            if facts.labels and (reference := trained.get(name)) and reference.n
-        ]
-        return scanners + [
-            Column(name, values, self.distributions[name], reference, unit)
-            for name, values, unit in local
-            if (reference := trained.get(name))
-        ]
-
-    def beside(self, reference: Data) -> list[Column]:
-        used = self.encounters.scores if self.encounters else self.cohort
-        columns = []
-        for name, shared in read_shared(self.source, reference, used.plan).items():
-            values = shared.local[used.kept]
-            summaries = (Distribution.of(side, shared.labels) for side in (values, shared.reference))
-            columns.append(Column(name, values, next(summaries), next(summaries)))
-        if not columns:
+    def beside(self, reference: "Data | None") -> Iterator[Column]:
+        """Each column that can be set beside a reference cohort or, with none, the training population."""
+        if reference is None:
+            yield from self._beside_training()
+            return
+        used, found = self.encounters.scores if self.encounters else self.cohort, False
+        rows = slice(None) if used.kept.all() else used.kept
+        for name, shared in read_shared(self.source, reference, used.plan):
+            yield Column(
+                name, shared.local[rows], shared.labels, Distribution.of(shared.reference, shared.labels)
+            )
+            found = True
+        if not found:
             raise BadInput(f"The reference file shares no column of numbers or categories with {used.name}.")
-        return columns
+
+    def _beside_training(self) -> Iterator[Column]:
+        if not (manifest := self.manifest) or self.analysed.score is None:
+            return
+        for name, facts in self.scanners.items():
+            if facts.labels and (trained := manifest.distributions.get(name)) and trained.n:
+                yield Column(name, *facts, trained)
+        for spec, values in zip(manifest.inputs, self.analysed.inputs.T, strict=True):
+            if spec.watched and (trained := manifest.distributions.get(spec.name)):
+                yield Column(spec.name, values, spec.labels, trained, spec.unit)
+        if manifest.risk_distribution:
+            yield Column(self.score_name, self.analysed.score, (), manifest.risk_distribution, manifest.unit)
 
 
 def _require(plan: Plan, what: str, *fields: str) -> None:

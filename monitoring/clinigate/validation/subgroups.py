@@ -40,15 +40,14 @@ def by_subgroup(
     # Bonferroni: every test that could veto shares one 5% chance of a false veto.
     level = 1 - 0.05 / max(len(allowed) * _count_assessable(analysed), 1)
     tables: dict[str, dict[str, Subgroup]] = {column: {} for column in analysed.subgroups}
-    patients = {}
+    patients, contrast = {}, stats.Contrast(sample, next(iter(thresholds), None))
     for column, group in analysed.subgroups.items():
-        for label, rows in members(group):
-            part = sample.subset(rows)
-            judged = judged_measures(part)
+        for code, part in sample.split(group.codes):
+            label, judged = group.levels[code], judged_measures(part)
             measured = performance(part, thresholds, judged)
             intervals = {name: judged[name].interval(level) for name in allowed}
             status, reason = _assess(part, measured, intervals, allowed, cohort, column, label)
-            gaps = Gaps(**published_fields(stats.gaps(sample, rows, next(iter(thresholds), None))))
+            gaps = Gaps(**published_fields(contrast.of(part)))
             tables[column][label] = Subgroup(**dict(measured), status=status, reason=reason, gaps=gaps)
             patients[column, label] = part.patient_count
     return tables, patients
@@ -122,20 +121,23 @@ def _more_often_missing(cohort: Cohort, column: str, label: str) -> bool:
 
 def periods_of(times: cohorts.Times, period: Period | None) -> tuple[Period, cohorts.Subgroup]:
     """By the site's wall clock. Left to itself it takes months, unless there would be over 36."""
-    days = times.local.astype("datetime64[D]")
-    present = np.unique(days[~np.isnat(days)].view(np.int64)).view(days.dtype)
+    dated, days = ~np.isnat(times.local), times.local.astype("M8[D]").view(np.int64)
+    first = days[dated].min()
+    days = np.where(dated, days - first, -1)
+    present = np.flatnonzero(np.bincount(days[dated]))
     choices: list[Period] = [period] if period else ["month", "quarter", "year"]
     for chosen in choices:
         labels, codes = np.unique(
-            [PERIOD_LABELS[chosen](day) for day in present.tolist()], return_inverse=True
+            [PERIOD_LABELS[chosen](day) for day in (first + present).astype("M8[D]").tolist()],
+            return_inverse=True,
         )
         if len(labels) <= 36:
             break
     if len(labels) > MOST_PERIODS:
         raise BadInput(f"The dates span over {MOST_PERIODS} {chosen}s. Choose a longer --period.")
-    # NaT sorts after every date, so it takes the last code.
-    coded = np.append(codes, len(labels)).astype(np.int16)[present.searchsorted(days)]
-    return chosen, cohorts.Subgroup(coded, (*labels.tolist(), MISSING_LEVEL))
+    by_day = np.full(present[-1] + 2, len(labels), np.int16)  # the last place is for rows with no date
+    by_day[present] = codes
+    return chosen, cohorts.Subgroup(by_day[days], (*labels.tolist(), MISSING_LEVEL))
 
 
 def by_period(
@@ -143,8 +145,7 @@ def by_period(
 ) -> tuple[dict[str, Performance], list[int]]:
     """Nothing is hidden yet. Also the distinct patients in each period."""
     table, patients = {}, []
-    for label, rows in members(periods):
-        part = sample.subset(rows)
-        table[label] = performance(part, thresholds)
+    for code, part in sample.split(periods.codes):
+        table[periods.levels[code]] = performance(part, thresholds)
         patients.append(part.patient_count)
     return table, patients

@@ -27,14 +27,20 @@ class Distribution(Document):
     @classmethod
     def of(cls, encoded: NDArray[np.float64], labels: Sequence[str] = ()) -> Self:
         """Summarise numbers or, given `labels`, indexes into them. NaN is missing."""
+        if not labels:
+            return cls.of_rising(np.sort(encoded))
         present = encoded[~np.isnan(encoded)]
-        n, missing = len(present), len(encoded) - len(present)
+        shares = np.bincount(present.astype(np.intp), minlength=len(labels)) / max(len(present), 1)
+        found = dict(zip(labels, shares.tolist(), strict=True)) if len(present) else {}
+        return cls(n=len(present), missing=len(encoded) - len(present), shares=found)
+
+    @classmethod
+    def of_rising(cls, numbers: NDArray[np.float64]) -> Self:
+        """Of numbers that are already sorted, which puts NaN last."""
+        present = numbers[: numbers.searchsorted(np.nan)]
+        n, missing = len(present), len(numbers) - len(present)
         if not n:
             return cls(n=0, missing=missing)
-        if labels:
-            shares = np.bincount(present.astype(np.intp), minlength=len(labels)) / n
-            return cls(n=n, missing=missing, shares=dict(zip(labels, shares.tolist(), strict=True)))
-        present.sort()
         edges = np.unique(present[(PERCENTILES * n).astype(np.intp)])
         return cls(
             n=n,

@@ -98,9 +98,7 @@ def analyse_quantity(study: Study, quantity: Quantity, reference: "Data | None" 
         caveats += analysis.lapses(study, measured)
     decided = verdict.decide(criteria)
     more = rules.more_patients(criteria, measures, limits, patients) if decided == "inconclusive" else None
-    drift = ranked_drift(
-        study.beside_training() if reference is None else study.beside(reference), subgroups, plan.min_cell
-    )
+    drift = ranked_drift(study.beside(reference), subgroups, plan.min_cell)
     stages = groups.by_stage(measured, pairs, quantity)
     return QuantityValidation(
         **analysis.record_of(study, tested, subgroups, drift, reference),
