@@ -5,7 +5,19 @@ import platform
 import tempfile
 from pathlib import Path
 
-JOBS = ["predict", "validate", "score", "monitor", "alerts", "images", "explain", "hooks", "compare", "fhir"]
+JOBS = [
+    "predict",
+    "validate",
+    "score",
+    "year",
+    "monitor",
+    "alerts",
+    "images",
+    "explain",
+    "hooks",
+    "compare",
+    "fhir",
+]
 JOBS += ["soak"]
 
 parser = argparse.ArgumentParser(prog="make bench", description="Run on a quiet machine.")
