@@ -1,4 +1,4 @@
-"""A million rows with 12 inputs, 11 subgroups and 12 months, Parquet to finished report, beside NannyML."""
+"""A million rows with 12 inputs, 11 subgroups and 12 months, Parquet to finished report, beside two peers."""
 
 import json
 from functools import partial
@@ -6,66 +6,55 @@ from functools import partial
 from benchmarks import workload
 from benchmarks.harness import CLINIGATE, HERE, alternate, peer_python, report, timed
 
+SCORES = ["--score=vendor_risk", "--outcome=readmitted", "--patient=patient_id", "--time=discharged"]
+USUAL = [*SCORES, "--threshold=0.15", *(f"--subgroup={column}" for column in workload.SUBGROUPS)]
 
-def run(folder, rounds):
+
+def run(folder, rounds, rows=1_000_000):
     home, local, reference, small = (
-        folder / name for name in ("home", "local.parquet", "reference.parquet", "small.csv")
+        folder.absolute() / name for name in ("home", "local.parquet", "reference.parquet", "small.csv")
     )
-    workload.cohort(1_000_000, seed=2).to_parquet(local)
-    workload.cohort(100_000, seed=3).to_parquet(reference)
+    workload.cohort(rows, seed=2).to_parquet(local)
+    workload.cohort(rows // 10, seed=3).to_parquet(reference)
     workload.cohort(1000, seed=4).to_csv(small, index=False)
-    workload.go_live(home)
-    scores = [
-        *(
-            "--score",
-            "vendor_risk",
-            "--outcome",
-            "readmitted",
-            "--patient",
-            "patient_id",
-            "--time",
-            "discharged",
-        ),
-        *("--threshold", 0.15, *(f"--subgroup={column}" for column in workload.SUBGROUPS)),
-    ]
-    python = peer_python("nannyml", "nannyml==0.13.1", "statsmodels", "pandas<3", "pyarrow")
-    commands = {
-        "clinigate": [
-            CLINIGATE,
-            "validate",
-            local,
-            *scores,
-            "--reference",
-            reference,
-            "--out",
-            folder / "report",
-        ],
-        "nannyml": [
-            python,
-            HERE / "peers" / "nannyml_report.py",
-            local,
-            reference,
-            folder,
-            ",".join(workload.SUBGROUPS),
-            *workload.INPUTS,
-        ],
-    }
+    out = {name: folder.absolute() / name for name in ("clinigate", "nannyml", "seismometer")}
+    for path in out.values():
+        path.mkdir()
 
-    def measure(title, commands):
-        report(
-            title,
-            alternate({name: partial(timed, command, home) for name, command in commands.items()}, rounds),
-        )
+    def measure(title, **commands):
+        contenders = {name: partial(timed, command, home) for name, command in commands.items()}
+        report(title, alternate(contenders, rounds))
 
-    measure("Validating a million scores", commands)
-    ours = json.loads((folder / "report" / "report.json").read_text())["subgroups"]
-    for subgroup, theirs in json.loads((folder / "subgroups.json").read_text()).items():
-        column, level = subgroup.split(": ")
-        assert abs(ours[column][level]["auc"]["estimate"] - theirs) < 1e-9, "the contenders disagree"
-
-    with_model = [CLINIGATE, "validate", local, "--model", workload.MODEL, "--out", folder / "report"]
-    measure("The same, scoring every row with 300 trees first", {"clinigate": with_model})
     measure(
-        "Validating 1,000 scores to JSON", {"clinigate": [CLINIGATE, "validate", small, *scores, "--json"]}
+        f"Validating {rows:,} scores",
+        clinigate=[CLINIGATE, "validate", local, *USUAL, "--reference", reference, "--out", out["clinigate"]],
+        nannyml=[
+            peer_python("nannyml", "nannyml==0.13.1", "statsmodels", "pandas<3", "pyarrow"),
+            HERE / "peers" / "nannyml_report.py",
+            *(local, reference, out["nannyml"], ",".join(workload.SUBGROUPS), *workload.INPUTS),
+        ],
+        seismometer=[
+            peer_python("seismometer", "seismometer==0.5.0"),
+            HERE / "peers" / "seismometer_report.py",
+            *(local, out["seismometer"], *workload.SUBGROUPS),
+        ],
     )
-    measure("clinigate --help", {"clinigate": [CLINIGATE, "--help"]})
+    for peer in ("nannyml", "seismometer"):
+        check_aucs(out["clinigate"], out[peer])
+
+    workload.go_live(home)
+    with_model = [CLINIGATE, "validate", local, "--model", workload.MODEL, "--out", out["clinigate"]]
+    measure("The same, scoring every row with 300 trees first", clinigate=with_model)
+    measure("Validating 1,000 scores to JSON", clinigate=[CLINIGATE, "validate", small, *USUAL, "--json"])
+    measure("clinigate --help", clinigate=[CLINIGATE, "--help"])
+
+
+def check_aucs(ours, theirs):
+    aucs = {
+        f"{column}: {level}": found["auc"]["estimate"]
+        for column, levels in json.loads((ours / "report.json").read_text())["subgroups"].items()
+        for level, found in levels.items()
+    }
+    others = json.loads((theirs / "subgroups.json").read_text())
+    assert aucs.keys() == others.keys(), f"{theirs.name} has other subgroups"
+    assert all(abs(auc - others[name]) < 1e-9 for name, auc in aucs.items()), f"{theirs.name} disagrees"
