@@ -147,6 +147,28 @@ def test_a_total_operation_is_a_patient(read):
     assert cohort.kept.all()
 
 
+def test_a_total_operation_with_gaps_that_nobody_else_has_is_still_a_patient(read):
+    others = "Partial,0.1,1,1\n" * 60 + "Partial,0.1,,1\nPartial,0.1,1,\n"
+    assert read(f"resection,risk,a,b\nTotal,0.2,,\nTotal,0.3,1,1\n{others}", score="risk").kept.all()
+
+
+@settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(st.integers(1, 400), st.sampled_from(["subtotals", "two exports", "blank rows", "totals", "spaces"]))
+def test_unwanted_columns_are_skipped_without_missing_a_row_of_layout(read, monkeypatch, block_size, form):
+    monkeypatch.setattr(sources, "BLOCK_SIZE", block_size)
+    cohort = read(SAVED[form], score="risk", outcome="died")
+    assert cohort.score[cohort.kept].tolist() == [0.125, 0.5, 0.75]
+    assert not cohort.exclusions.of_kind(Kind.UNSCORED, Kind.NO_OUTCOME).any()
+
+
+@pytest.mark.parametrize("late", ['"risk": 0.5', '"risk": "0,5"', '"risk": 0.5, "new": [1]'])
+def test_json_keys_and_types_may_change_in_a_later_block(read, monkeypatch, late):
+    monkeypatch.setattr(sources, "BLOCK_SIZE", 20)
+    cohort = read('{"risk": 1}\n' * 6 + f"\n{{{late}}}\n" + '{"risk": 0}\n' * 4, score="risk")
+    assert cohort.score.tolist() == [1] * 6 + [0.5] + [0] * 4
+    assert cohort.lines.tolist() == [*range(1, 7), *range(8, 13)]
+
+
 def test_name_and_hash(read, saved):
     cohort = read(saved(CLEAN), **KEYS)
     assert (cohort.name, cohort.sha256) == ("extract.csv", hashlib.sha256(CLEAN.encode()).hexdigest())

@@ -31,6 +31,7 @@ NAN = np.nan
         (["0,123", "1.234,5"], ";", [0.123, 1234.5]),
         (["1 234,5", "1\u00a0234", "1'234.5"], ";", [1234.5, 1234, 1234.5]),
         ([" +3 ", "\u22122", "1E-3", "1,5e2", ".5"], ",", [3, -2, 0.001, 150, 0.5]),
+        (["\uff11\uff12", "\uff0d\uff10\uff0e\uff15", "3"], ",", [12, -0.5, 3]),
         (["1", "", "NA", "n/a", "NULL", "?", "#N/A", "-", "NaN"], ",", [1, *[NAN] * 8]),
     ],
 )
@@ -38,7 +39,9 @@ def test_numbers(column, cells, separator, expected):
     assert_array_equal(column(cells, separator=separator, score="x", scale="points").score, expected)
 
 
-@pytest.mark.parametrize("cell", ["high", "inf", "1e999", "<5", "1-2", "1,2,3", "12 34", "5 kg", "1.2.2025"])
+@pytest.mark.parametrize(
+    "cell", ["high", "inf", "1e999", "<5", "1-2", "1,2,3", "12 34", "5 kg", "1.2.2025", "10²"]
+)
 def test_what_is_not_a_number_leaves_its_row_out(column, reasons, cell):
     assert reasons(column(["1", cell], score="x", scale="points")) == {3: "x is unreadable"}
 
@@ -170,6 +173,7 @@ def test_long_ids(column, read):
         "31JAN2025:23:30:00",
         "Friday, January 31st, 2025 at 11:30 p.m.",
         "202501312330",
+        "\uff12\uff10\uff12\uff15/\uff11/\uff13\uff11 23\uff1a30",
         "20250131T233000",
         "45688.979166667",
     ],

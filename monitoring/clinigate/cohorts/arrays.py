@@ -1,6 +1,6 @@
 """Between Arrow and NumPy. pyarrow's own conversions import pandas, which costs half a second."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 Arrow: TypeAlias = Any
 Mask: TypeAlias = NDArray[np.bool_]
 Floats: TypeAlias = NDArray[np.float64]
+_FULL_WIDTH = {code + 0xFEE0: code for code in range(ord("!"), ord("~") + 1)}
 
 
 def whole(array: Arrow) -> Arrow:
@@ -39,10 +40,12 @@ def to_arrow(values: NDArray[Any], null: Mask | None = None) -> Arrow:
 
 
 def strings(texts: Sequence[str]) -> Arrow:
-    encoded = [text.encode(errors="replace") for text in texts]
-    offsets = np.zeros(len(encoded) + 1, np.int32)
-    np.cumsum(np.fromiter(map(len, encoded), np.int32, len(encoded)), out=offsets[1:])
-    return pa.StringArray.from_buffers(len(encoded), pa.py_buffer(offsets), pa.py_buffer(b"".join(encoded)))
+    joined = "".join(texts)
+    sizes = map(len, texts if joined.isascii() else (text.encode(errors="replace") for text in texts))
+    offsets = np.zeros(len(texts) + 1, np.int32)
+    np.cumsum(np.fromiter(sizes, np.int32, len(texts)), out=offsets[1:])
+    data = pa.py_buffer(joined.encode(errors="replace"))
+    return pa.StringArray.from_buffers(len(texts), pa.py_buffer(offsets), data)
 
 
 def string(text: str) -> Arrow:
@@ -72,10 +75,28 @@ def matches(texts: Arrow, pattern: str) -> Mask:
     return to_numpy(pc.match_substring_regex(texts, pattern, ignore_case=True))
 
 
-def may_contain(texts: Arrow, characters: str) -> bool:
+def may_contain(texts: Arrow, characters: Iterable[str]) -> bool:
     """A quick look at the bytes, to spare most columns a slower one."""
-    data = bytes(whole(texts).buffers()[2] or b"")
-    return any(character.encode() in data for character in characters)
+    parts = (bytes(data) for data in _data(texts))
+    return any(character.encode() in data for data in parts for character in characters)
+
+
+def all_printable(texts: Arrow) -> bool:
+    """A quick look too: true only if there is nothing but ASCII's letters, digits and punctuation."""
+    parts = (np.frombuffer(data, np.uint8) for data in _data(texts))
+    return all(ord("!") <= data.min() and data.max() <= ord("~") for data in parts)
+
+
+def _data(texts: Arrow) -> list[Arrow]:
+    chunks = texts.chunks if isinstance(texts, pa.ChunkedArray) else [texts]
+    return [data for chunk in chunks if (data := chunk.buffers()[2])]
+
+
+def narrowed(texts: Arrow) -> Arrow:
+    """Full-width digits and signs as plain ones. Unicode's own folding would also make 10² into 102."""
+    if all_printable(texts) or not may_contain(texts, "０１２３４５６７８９．％"):  # noqa: RUF001
+        return texts
+    return strings([(text or "").translate(_FULL_WIDTH) for text in texts.to_pylist()])
 
 
 def without(array: Arrow, rows: Mask) -> Arrow:

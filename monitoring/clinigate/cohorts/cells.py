@@ -12,7 +12,18 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from clinigate.cohorts.arrays import Arrow, Floats, Mask, encode, string, strings, to_arrow, to_numpy, whole
+from clinigate.cohorts.arrays import (
+    Arrow,
+    Floats,
+    Mask,
+    all_printable,
+    encode,
+    string,
+    strings,
+    to_arrow,
+    to_numpy,
+    whole,
+)
 from clinigate.cohorts.sources import Source
 from clinigate.contracts.errors import BadInput
 from clinigate.contracts.marks import MISSING, TRUTHS, label_key
@@ -122,4 +133,6 @@ def _as_text(values: Arrow) -> Arrow:
         finite = numbers[~np.isnan(numbers)]
         if (np.abs(finite) < 2**53).all() and (finite % 1 == 0).all():
             values = pc.if_else(pc.is_nan(values), pa.nulls(1, values.type)[0], values).cast(pa.int64())
-    return pc.utf8_trim(pc.coalesce(values.cast(pa.string()), string("")), _PADDING)
+    texts = values.cast(pa.string())
+    texts = pc.coalesce(texts, string("")) if texts.null_count else texts
+    return texts if all_printable(texts) else pc.utf8_trim(texts, _PADDING)

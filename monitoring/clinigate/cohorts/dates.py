@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from clinigate.cohorts.arrays import Arrow, encode, string
+from clinigate.cohorts.arrays import Arrow, encode, narrowed, string
 from clinigate.cohorts.cells import Cells
 
 Moments: TypeAlias = NDArray[np.datetime64]
@@ -33,7 +33,7 @@ CHOOSE_ORDER = 'with --date-order or in a plan: date_order = "dmy" or date_order
 def read_written(cells: Cells, order: str | None) -> tuple[Moments, Moments]:
     """For each distinct text, its wall clock, and UTC if it has an offset. NaT where it cannot be read."""
     rows, texts = cells.distinct
-    parts = pc.extract_regex(pc.replace_substring_regex(texts, _COMPACT, r"\1 \2:\3:\4\5"), _PARTS)
+    parts = pc.extract_regex(pc.replace_substring_regex(narrowed(texts), _COMPACT, r"\1 \2:\3:\4\5"), _PARTS)
     days, clocks, fractions, halves, zones = (pc.coalesce(part, string("")) for part in parts.flatten())
     order = _order(cells, days, rows, order)
     local = (

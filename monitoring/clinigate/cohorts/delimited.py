@@ -12,8 +12,9 @@ import pyarrow as pa
 from numpy.typing import NDArray
 from pyarrow import csv as arrow_csv
 
+from clinigate.cohorts import sources
 from clinigate.cohorts.arrays import Arrow, whole
-from clinigate.cohorts.furniture import is_remark, totals_label
+from clinigate.cohorts.furniture import is_remark, only_patients, totals_label
 from clinigate.cohorts.headers import ROWS_SEARCHED, find_header
 from clinigate.cohorts.sources import Block, TextFile, text_columns
 from clinigate.contracts.errors import BadInput
@@ -41,35 +42,52 @@ class Delimited(TextFile):
             self.header = (*self.header, *[""] * len(first))[: len(first)]
 
     def blocks(self) -> Iterator[Block]:
+        return self.blocks_of(range(len(self.header)))
+
+    def blocks_of(self, positions: Sequence[int]) -> Iterator[Block]:
+        every, some = range(len(self.header)), sorted({0, *positions})
         with self.text() as (text, progress):
             for _ in range(done := self._lines_above):
                 text.readline()
             while block := self.read_block(text):
-                if columns := self._regular(block):
+                # The other columns matter only for telling totals and notes, which the end may have.
+                inner = len(some) < len(every) and len(block) >= sources.BLOCK_SIZE
+                if inner and (columns := self._regular(block, some)) and only_patients(columns, self.header):
+                    lines, placed = (
+                        np.arange(len(columns[0])) + done + 1,
+                        dict(zip(some, columns, strict=True)),
+                    )
+                    columns, done = [placed.get(at, columns[0]) for at in every], done + len(lines)
+                    yield Block(pa.record_batch(columns, names=list(self.header)), lines, progress(), {})
+                    continue
+                if columns := self._regular(block, every):
                     lines = np.arange(len(columns[0])) + done + 1
                     done += len(lines)
                 else:
                     columns, lines, done = self._irregular(block, text, done)
                 yield self.text_block(columns, lines, progress())
 
-    def _regular(self, block: str) -> list[Arrow] | None:
-        """The columns, if every line is one whole row."""
+    def _regular(self, block: str, positions: Sequence[int]) -> list[Arrow] | None:
+        """These columns, if every line is one whole row."""
         data = (block if block.endswith("\n") else block + "\n").encode()
-        if f'{self._separator} "'.encode() in data:
+        if (quoted := b'"' in data) and f'{self._separator} "'.encode() in data:
             return None
-        names = [str(at) for at in range(len(self.header))]
+        names, wanted = list(map(str, range(len(self.header)))), list(map(str, positions))
         try:
             table = arrow_csv.read_csv(
-                pa.py_buffer(data),
-                arrow_csv.ReadOptions(column_names=names, use_threads=False, block_size=len(data) + 1),
+                # Arrow closes an open quote at the end of its input. This row shows whether it had to.
+                pa.py_buffer(data + b"\n" if quoted else data),
+                arrow_csv.ReadOptions(column_names=names, use_threads=False, block_size=len(data) + 2),
                 arrow_csv.ParseOptions(delimiter=self._separator, ignore_empty_lines=False),
-                arrow_csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()), check_utf8=False),
+                arrow_csv.ConvertOptions(
+                    include_columns=wanted, column_types=dict.fromkeys(wanted, pa.string()), check_utf8=False
+                ),
             )
         except pa.ArrowInvalid:
             return None
-        if len(table) != data.count(b"\n") or any("\n" in column[-1].as_py() for column in table.columns):
+        if quoted and len(table) != data.count(b"\n") + 1:
             return None
-        return [whole(column) for column in table.columns]
+        return [whole(column)[: len(table) - quoted] for column in table.columns]
 
     def _irregular(
         self, block: str, text: TextIOWrapper, done: int

@@ -16,7 +16,7 @@ MOST_GZIP_RATIO = 200
 """Tables compress 3 to 30 times, and one repeated line about 500."""
 ANY_RATIO_UP_TO = 256 << 20
 # Not those that close themselves, which hold only a format.
-_COLUMN = re.compile(rb' r="([A-Z]{1,3})\d+"[^>/]{0,200}>')
+_COLUMN = re.compile(rb' r="([A-Z]{2,3})\d+"[^>/]{0,200}>')
 _ROW = re.compile(rb'row r="(\d{1,12})"[^>/]{0,400}>')
 
 
@@ -41,13 +41,17 @@ class BoundedGzip(gzip.GzipFile):
         return part
 
 
-def check_workbook(path: Path) -> None:
-    """Before it is opened, since its reader sets memory aside for every cell of a sheet, filled or not."""
+def check_workbook(path: Path) -> bool:
+    """Before it is opened, since its reader sets memory aside for every cell of a sheet, filled or not.
+
+    Returns whether it may have merged cells, which cost the reader a second pass.
+    """
     if path.stat().st_size > LARGEST_WORKBOOK:
         raise BadInput(f"{path.name} is over 100 MB, the most for a workbook. Save it as CSV.")
     with path.open("rb") as file:
         if file.read(2) != b"PK":
-            return
+            return True
+    merged = False
     try:
         with zipfile.ZipFile(path) as archive:
             if sum(member.file_size for member in archive.infolist()) > LARGEST_UNPACKED_WORKBOOK:
@@ -56,7 +60,8 @@ def check_workbook(path: Path) -> None:
                 )
             for member in archive.infolist():
                 with archive.open(member) as part:  # its checksum fails if it is longer than it says
-                    rows, columns = _extent(part)
+                    rows, columns, merges = _survey(part)
+                merged |= merges or member.filename.endswith(".bin")
                 if rows * columns > MOST_CELLS:
                     raise BadInput(
                         f"{path.name} has a sheet that reaches row {rows:,} and column {columns:,}, which is "
@@ -64,6 +69,7 @@ def check_workbook(path: Path) -> None:
                     )
     except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, OSError, ValueError):
         raise unopenable(path) from None
+    return merged
 
 
 def unopenable(path: Path) -> BadInput:
@@ -73,12 +79,13 @@ def unopenable(path: Path) -> BadInput:
     )
 
 
-def _extent(part: IO[bytes]) -> tuple[int, int]:
-    rows, text = 0, b""
+def _survey(part: IO[bytes]) -> tuple[int, int, bool]:
+    rows, merges, text = 0, False, b""
     letters: set[bytes] = set()
     while more := part.read(1 << 20):
         text = text[-500:] + more
         rows = max([rows, *map(int, _ROW.findall(text))])
+        merges |= b"mergeCell" in text
         letters.update(_COLUMN.findall(text))
     numbers = (sum((letter - 64) * 26**at for at, letter in enumerate(reversed(name))) for name in letters)
-    return rows, max(numbers, default=0)
+    return rows, max(numbers, default=26), merges  # columns of one letter are too many to look at

@@ -2,12 +2,24 @@
 
 import re
 from collections.abc import Collection, Sequence
+from functools import cache
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from clinigate.cohorts.arrays import Arrow, lengths, matches, string, to_arrow, to_numpy, without
+from clinigate.cohorts.arrays import (
+    Arrow,
+    Mask,
+    all_printable,
+    lengths,
+    matches,
+    may_contain,
+    string,
+    to_arrow,
+    to_numpy,
+    without,
+)
 from clinigate.contracts.marks import BLANKS, is_numeral
 from clinigate.contracts.spelling import fold
 
@@ -16,6 +28,9 @@ _SUMS = r"(.*\s|sub-?)?totals?( \(.*\)| for .*| patients| rows)?|sum|summe|gesam
 _LABEL = rf"^\s*({_SUMS}|average|mean|overall|all)\s*:?\s*$"
 _COMMENT = re.compile(r"\s*(#\s|```|-{3}|\x1a)")
 LAST_ROWS = 3
+MOST_NOTES = 30
+MOST_SUBTOTALS = 200
+SELDOM = 0.05
 FEWEST_SUMMED = 10
 
 
@@ -29,20 +44,22 @@ def totals_label(row: Sequence[str]) -> int | None:
     return words[0] if len(words) == 1 and re.match(_LABEL, row[words[0]], re.IGNORECASE) else None
 
 
+def only_patients(columns: Sequence[Arrow], header: Sequence[str]) -> bool:
+    """Whether some columns, from the first on, are enough to show that no row needs a closer look."""
+    filled = _filled(columns)
+    return bool(filled[0].all() and filled[1:].any(axis=0).all() and not _suspect(columns[0], header).any())
+
+
 def find_furniture(columns: Sequence[Arrow], header: Sequence[str]) -> dict[int, str]:
     """What each such row is, by its place in these columns of text."""
-    filled = np.array([lengths(column) > 0 for column in columns])
+    filled = _filled(columns)
     count = filled.sum(axis=0)
-    lead, empty = columns[0], ~filled[0]
-    for column, has in zip(columns[1:], filled[1:], strict=True):
-        if (empty & has).any():
-            lead, empty = pc.if_else(to_arrow(empty), column, lead), empty & ~has
-    first_name = next((name for name in header if name), "")
-    suspect = (count == 1) | matches(lead, rf"{_LABEL}|^\s+$|^\x{{feff}}")
-    suspect |= to_numpy(pc.equal(lead, string(first_name)))
+    lead = _first_cells(columns, filled)
+    suspect = (count == 1) | _suspect(lead, header)
     suspect[np.flatnonzero(count)[-LAST_ROWS:]] = True
     places = np.flatnonzero(suspect)
-    cells = zip(*(column.take(to_arrow(places)).to_pylist() for column in columns), strict=True)
+    wanted = to_arrow(places)
+    cells = zip(*(column.take(wanted).to_pylist() for column in columns), strict=True)
     rows = {at: [cell or "" for cell in row] for at, row in zip(places.tolist(), cells, strict=True)}
 
     found = dict.fromkeys(np.flatnonzero(count == 0).tolist(), BLANK)
@@ -58,44 +75,96 @@ def find_furniture(columns: Sequence[Arrow], header: Sequence[str]) -> dict[int,
             labels[at] = label
         elif len(texts) == 1 < len(row) and (is_remark if at > last_patient else _COMMENT.match)(texts[0]):
             found[at] = FOOTER
-    if (
-        last_patient in rows
-        and last_patient not in found | labels
-        and _sums(columns, filled, last_patient, found)
-    ):
-        found[last_patient] = TOTALS
+    found |= dict.fromkeys(_notes(lead, filled, {*found, *labels}), FOOTER)
+    last = next((at for at in range(last_patient, -1, -1) if found.get(at) not in (BLANK, FOOTER)), -1)
+    if last >= 0 and last not in found | labels and _sums(columns, filled, last, found):
+        found[last] = TOTALS
     return found | dict.fromkeys(_totals(columns, filled, rows, labels, list(found)), TOTALS)
+
+
+def _filled(columns: Sequence[Arrow]) -> Mask:
+    return np.array([lengths(column) > 0 for column in columns])
+
+
+def _first_cells(columns: Sequence[Arrow], filled: Mask) -> Arrow:
+    lead, empty = columns[0], ~filled[0]
+    for column, has in zip(columns[1:], filled[1:], strict=True):
+        if (empty & has).any():
+            lead, empty = pc.if_else(to_arrow(empty), column, lead), empty & ~has
+    return lead
+
+
+def _suspect(lead: Arrow, header: Sequence[str]) -> Mask:
+    """Whether each row's first cell could begin a totals row, a blank one or a header."""
+    first_name = next((name for name in header if name), "")
+    suspect: Mask = to_numpy(pc.equal(lead, string(first_name)))
+    # Every label has one of these, and most columns of ids have none.
+    if all_printable(lead) and not may_contain(lead, "aAuU"):
+        return suspect
+    return suspect | matches(lead, rf"{_LABEL}|^\s+$|^\x{{feff}}")
+
+
+def _notes(lead: Arrow, filled: Mask, breaks: set[int]) -> list[int]:
+    """Short rows that start with words, below the blank or totals row that ends the table."""
+    notes: list[int] = []
+    end = len(lead)
+    for at in range(end - 1, max(end - MOST_NOTES, 0), -1):
+        if at in breaks:
+            end = at
+            continue
+        text = lead[at].as_py() or ""
+        worded = is_remark(text) or re.fullmatch(r"\D{3,}", text)
+        if not worded or filled[:, at].sum() > max(2, len(filled) // 2):
+            break
+        notes.append(at)
+    return _unlike_patients(filled, [at for at in notes if at > end], breaks, SELDOM)
+
+
+def _unlike_patients(filled: Mask, rows: Sequence[int], others: Collection[int], seldom: float) -> list[int]:
+    """Those of these rows whose gaps, in the columns that patients seldom leave blank, no patient has."""
+    if not rows:
+        return []
+    blank = ~np.delete(filled, [*rows, *others], axis=1)
+    usual = blank.sum(axis=1) <= seldom * blank.shape[1]
+
+    @cache
+    def unlike(gaps: tuple[int, ...]) -> bool:
+        return bool(gaps) and not blank[list(gaps)].all(axis=0).any()
+
+    return [at for at in rows if unlike(tuple(np.flatnonzero(usual & ~filled[:, at]).tolist()))]
 
 
 def _totals(
     columns: Sequence[Arrow],
-    filled: Arrow,
+    filled: Mask,
     rows: dict[int, list[str]],
     labels: dict[int, int],
     others: list[int],
 ) -> list[int]:
-    """ "Total" is also a kind of operation. A totals row has a gap where no patient does, or is alone."""
-    if not labels:
-        return []
-    always = np.delete(filled, [*labels, *others], axis=1).all(axis=1)
-    return [
+    """ "Total" is also a kind of operation. A totals row has gaps that no patient has, or is alone."""
+    texts = {at: rows[at][label] for at, label in labels.items()}
+    odd = _unlike_patients(filled, list(labels), others, SELDOM)
+    # A patient may have odd gaps by chance, but not everyone who had that operation.
+    operations = {texts[at] for at in texts.keys() - odd}
+    totals = _unlike_patients(filled, list(labels), others, 0) + [
+        at for at in odd if texts[at] not in operations
+    ]
+    few = len(labels) <= LAST_ROWS or len(labels) == len(set(texts.values())) <= MOST_SUBTOTALS
+    return totals + [
         at
-        for at, label in labels.items()
-        if (always & ~filled[:, at]).any()
-        or (
-            len(labels) <= LAST_ROWS
-            and re.fullmatch(rf"({_SUMS}) ?:?", fold(rows[at][label]))
-            and to_numpy(pc.equal(columns[label], string(rows[at][label]))).sum() == 1
-        )
+        for at, text in texts.items()
+        if few
+        and re.fullmatch(rf"({_SUMS}) ?:?", fold(text))
+        and to_numpy(pc.equal(columns[labels[at]], string(text))).sum() == 1
     ]
 
 
-def _sums(columns: Sequence[Arrow], filled: Arrow, last: int, others: Collection[int]) -> bool:
+def _sums(columns: Sequence[Arrow], filled: Mask, last: int, others: Collection[int]) -> bool:
     """Whether the last row, unlabelled, has a gap where no other does, and the sum of a column above it."""
-    above = np.setdiff1d(np.arange(last), list(others), assume_unique=True)
-    if filled[:, last].all() or len(above) < FEWEST_SUMMED:
+    if filled[:, last].all():
         return False
-    if not (filled[:, above].all(axis=1) & ~filled[:, last]).any():
+    above = np.setdiff1d(np.arange(last), list(others), assume_unique=True)
+    if len(above) < FEWEST_SUMMED or not (filled[:, above].all(axis=1) & ~filled[:, last]).any():
         return False
     for column, has in zip(columns, filled, strict=True):
         try:

@@ -4,6 +4,7 @@ import difflib
 import re
 import unicodedata
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 from clinigate.contracts.errors import BadInput
@@ -24,6 +25,7 @@ class Header(NamedTuple):
     rows_above_data: int
 
 
+@lru_cache(maxsize=2 * MOST_COLUMNS)
 def name_key(name: str) -> str:
     """A column's name, whatever its case and whatever parts its words."""
     return re.sub(r"[\s_.\-\ufeff]+", "", unicodedata.normalize("NFKC", name).casefold())
@@ -41,16 +43,17 @@ def find_header(rows: Sequence[Sequence[str]], wanted: Sequence[str]) -> Header:
     best = Header((0, 0), (), (), 0)
     for index, row in enumerate(rows[:ROWS_SEARCHED]):
         words = {cell for cell in row if cell.strip() and not is_numeral(cell)}
-        found = {name_key(name) for word in words for name in (word, split_unit(word)[0])}
+        found = {name_key(name) for word in words for name in {word, split_unit(word)[0]}}
         fit = len(keys & found), len(words)
         if fit > best.fit or (not best.names and any(row)):
-            units = _units(*rows[index + 1 : index + 3]) if index + 2 < len(rows) else ()
+            units = _units(row, *rows[index + 1 : index + 3]) if index + 2 < len(rows) else ()
             best = Header(fit, tuple(row), units, index + 1 + bool(units))
     return best
 
 
-def _units(row: Sequence[str], below: Sequence[str]) -> tuple[str, ...]:
+def _units(names: Sequence[str], row: Sequence[str], below: Sequence[str]) -> tuple[str, ...]:
     """The row, if it has words or dashes wherever the next has numbers, and little else."""
+    row = ["" if cell == name else cell for cell, name in zip(row, names, strict=False)]  # merged with it
     pairs = [(cell.strip(), is_numeral(under)) for cell, under in zip(row, below, strict=False)]
     over_numbers = [cell for cell, numeric in pairs if numeric and cell]
     others = [cell for cell, numeric in pairs if not numeric and cell.strip("-")]

@@ -103,8 +103,11 @@ def read_ids(cells: Cells) -> Ids:
 
 def _fold(texts: Arrow) -> Arrow:
     """`fold_patient` for an array: Arrow takes the ordinary ids, and the function itself the rest."""
-    digits = pc.ascii_is_decimal(texts)
-    folded = pc.if_else(digits, pc.ascii_lpad(pc.ascii_ltrim(texts, "0"), 1, "0"), pc.ascii_lower(texts))
+    folded = pc.ascii_lower(texts)
+    if to_numpy(digits := pc.ascii_is_decimal(texts)).any():
+        folded = pc.if_else(digits, pc.ascii_lpad(pc.ascii_ltrim(texts, "0"), 1, "0"), folded)
+    if arrays.all_printable(texts) and not arrays.may_contain(texts, "."):
+        return folded
     if (unusual := matches(texts, r"[^!-~]|\.0")).any():
         rows = to_arrow(unusual)
         folded = pc.replace_with_mask(

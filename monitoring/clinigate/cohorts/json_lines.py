@@ -11,7 +11,7 @@ import pyarrow as pa
 from pyarrow import json as arrow_json
 from pydantic_core import from_json
 
-from clinigate.cohorts.arrays import whole
+from clinigate.cohorts.arrays import Arrow, whole
 from clinigate.cohorts.headers import MOST_COLUMNS
 from clinigate.cohorts.sources import Block, TextFile, as_text
 from clinigate.contracts.errors import BadInput
@@ -20,33 +20,55 @@ from clinigate.contracts.errors import BadInput
 class JsonLines(TextFile):
     def __init__(self, path: Path) -> None:
         super().__init__(path)
+        self._kinds: dict[str, set[type]] = {}
+        self._mixed: list[str] = []
+        self._schema = pa.schema([])
         # Any line may bring a new key, or a new type for one.
-        kinds: dict[str, set[type]] = {}
-        for lines, _ in self._lines():
-            records = [self._parse(number, line) for number, line in lines.items()]
-            for keys, types in dict.fromkeys((tuple(r), tuple(map(type, r.values()))) for r in records):
-                for key, kind in zip(keys, types, strict=True):
-                    kinds.setdefault(key, set()).add(kind)
-            # Python writes NaN and Infinity, which Arrow does not read.
-            for record, line in zip(records, lines.values(), strict=True):
-                if "NaN" in line or "Infinity" in line:
-                    for key in (key for key, v in record.items() if isinstance(v, float) and not isfinite(v)):
-                        kinds[key].add(str)
-            if len(kinds) > MOST_COLUMNS:
+        for block, first, _ in self._texts():
+            if self._mixed or self._regular(block) is None:
+                self._learn(_numbered(block, first))
+            if len(self._kinds) > MOST_COLUMNS:
                 break
-        typed = {key: _arrow_type(found - {type(None)}) for key, found in kinds.items()}
-        self.header = tuple(typed)
+        self.header = tuple(self._kinds)
+
+    def _texts(self) -> Iterator[tuple[str, int, float]]:
+        """Whole lines, the number of the first, and the share of the file that has been read."""
+        first = 1
+        with self.text() as (text, progress):
+            while block := self.read_block(text):
+                yield block.removesuffix("\n"), first, progress()
+                first += block.count("\n")
+
+    def _learn(self, lines: dict[int, str]) -> None:
+        records = [self._parse(number, line) for number, line in lines.items()]
+        for keys, types in dict.fromkeys((tuple(r), tuple(map(type, r.values()))) for r in records):
+            for key, kind in zip(keys, types, strict=True):
+                self._kinds.setdefault(key, set()).add(kind)
+        # Python writes NaN and Infinity, which are not JSON.
+        for record, line in zip(records, lines.values(), strict=True):
+            if "NaN" in line or "Infinity" in line:
+                for key in (key for key, v in record.items() if isinstance(v, float) and not isfinite(v)):
+                    self._kinds[key].add(str)
+        typed = {key: _arrow_type(found - {type(None)}) for key, found in self._kinds.items()}
         self._mixed = [key for key, kind in typed.items() if kind is None]
         self._schema = pa.schema({key: kind or pa.string() for key, kind in typed.items()})
 
-    def _lines(self) -> Iterator[tuple[dict[int, str], float]]:
-        done = 0
-        with self.text() as (text, progress):
-            while block := self.read_block(text):
-                lines = block.removesuffix("\n").split("\n")
-                if filled := {at: line for at, line in enumerate(lines, done + 1) if line.strip()}:
-                    yield filled, progress()
-                done += len(lines)
+    def _read(self, block: str) -> Arrow:
+        data = block.encode()
+        table = arrow_json.read_json(
+            pa.py_buffer(data),
+            arrow_json.ReadOptions(use_threads=False, block_size=len(data) + 1),
+            arrow_json.ParseOptions(explicit_schema=self._schema, unexpected_field_behavior="error"),
+        )
+        return pa.record_batch([whole(column) for column in table.columns], schema=self._schema)
+
+    def _regular(self, block: str) -> Arrow | None:
+        """The rows, if each line is one, with only the keys and types that are known so far."""
+        try:
+            batch = self._read(block) if self._kinds else None
+        except pa.ArrowInvalid:
+            return None
+        return batch if batch is not None and len(batch) == block.count("\n") + 1 else None
 
     def _parse(self, number: int, line: str) -> dict[str, Any]:
         try:
@@ -67,19 +89,22 @@ class JsonLines(TextFile):
         return json.dumps(record)
 
     def blocks(self) -> Iterator[Block]:
-        for lines, progress in self._lines():
-            texts = [self._with_text(*line) for line in lines.items()] if self._mixed else lines.values()
-            data = "\n".join(texts).encode()
-            try:
-                table = arrow_json.read_json(
-                    pa.py_buffer(data),
-                    arrow_json.ReadOptions(use_threads=False, block_size=len(data) + 1),
-                    arrow_json.ParseOptions(explicit_schema=self._schema),
-                )
-            except pa.ArrowInvalid as error:
-                raise BadInput(f"{self.name} cannot be read as JSON Lines ({error}). Correct it.") from None
-            batch = pa.record_batch([whole(column) for column in table.columns], schema=self._schema)
-            yield Block(batch, np.fromiter(lines, np.int64), progress, {})
+        for block, first, progress in self._texts():
+            if not self._mixed and (batch := self._regular(block)) is not None:
+                yield Block(batch, np.arange(len(batch)) + first, progress, {})
+            elif lines := _numbered(block, first):
+                texts = [self._with_text(*line) for line in lines.items()] if self._mixed else lines.values()
+                try:
+                    batch = self._read("\n".join(texts))
+                except pa.ArrowInvalid as error:
+                    raise BadInput(
+                        f"{self.name} cannot be read as JSON Lines ({error}). Correct it."
+                    ) from None
+                yield Block(batch, np.fromiter(lines, np.int64), progress, {})
+
+
+def _numbered(block: str, first: int) -> dict[int, str]:
+    return {number: line for number, line in enumerate(block.split("\n"), first) if line.strip()}
 
 
 def _arrow_type(kinds: set[type]) -> Any:

@@ -100,6 +100,8 @@ def _plain(array: Arrow, decimal: Callable[[], str | None]) -> Floats | None:
             values = to_numpy(without(part, to_numpy(blank)).cast(pa.float64()), np.nan)
     except pa.ArrowInvalid:
         return None
+    if not arrays.may_contain(array, "."):
+        return values
     size = np.abs(values)
     if (could_be_thousands := (size >= 1) & (size < 1000)).any():
         point = to_numpy(pc.find_substring(array, "."), -1)
@@ -112,7 +114,7 @@ def _plain(array: Arrow, decimal: Callable[[], str | None]) -> Floats | None:
 
 def _split(texts: Arrow) -> tuple[Arrow, Arrow, Mask, Mask]:
     """The numbers, the units, and which numbers can be read with a decimal point and with a comma."""
-    parts = pc.extract_regex(pc.replace_substring(texts, "\N{MINUS SIGN}", "-"), _PARTS)
+    parts = pc.extract_regex(pc.replace_substring(arrays.narrowed(texts), "\N{MINUS SIGN}", "-"), _PARTS)
     numbers, units = parts.flatten()
     return numbers, units, matches(numbers, _FORMS["."]), matches(numbers, _FORMS[","])
 

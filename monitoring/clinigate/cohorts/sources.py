@@ -4,10 +4,10 @@ import gzip
 import hashlib
 import zlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import date
-from functools import cached_property, partial
+from functools import cache, cached_property
 from io import TextIOWrapper
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -25,6 +25,7 @@ MOST_ROWS = 50_000_000
 ROWS_A_BLOCK = 65_536
 BLOCK_SIZE = 4 << 20
 LONGEST_LINE = 1 << 20
+BYTES_SAMPLED = 8 << 20
 GZIP = b"\x1f\x8b"
 
 
@@ -57,6 +58,10 @@ class Source(ABC):
     @abstractmethod
     def blocks(self) -> Iterator[Block]: ...
 
+    def blocks_of(self, positions: Sequence[int]) -> Iterator[Block]:
+        """Blocks in which only these columns need be right."""
+        return self.blocks()
+
     def load(self, positions: Sequence[int]) -> Loaded:
         """Every row of these columns."""
         loaded = self.gather(positions, MOST_ROWS + 1)
@@ -67,7 +72,7 @@ class Source(ABC):
         parts: dict[int, list[Arrow]] = {at: [] for at in positions}
         furniture: dict[int, str] = {}
         lines, rows = [np.empty(0, np.int64)], 0
-        for block in self.blocks():
+        for block in self.blocks_of(positions):
             for at, chunks in parts.items():
                 chunks.append(block.table.column(at))
             lines.append(block.lines)
@@ -97,8 +102,12 @@ class File(Source):
 
     @cached_property
     def sha256(self) -> str:
-        with self.path.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
+        return sha256_of(self.path)
+
+
+def sha256_of(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 class TextFile(File):
@@ -129,13 +138,10 @@ class TextFile(File):
         from charset_normalizer import from_bytes
 
         with self._bytes() as (file, _):
-            # ASCII says nothing about the encoding, and a sample must not end inside a character.
-            raw = next((part for part in iter(partial(file.read, 1 << 16), b"") if not part.isascii()), b"")
-            while not raw[-1:].isascii() and len(raw) < LONGEST_LINE and (more := file.read(2)):
-                raw += more
-        # The library's ranking is for prose: among figures, it takes UTF-8's symbols for Windows letters.
-        matches = from_bytes(raw, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=np.inf)
-        match = max(matches, key=lambda match: match.multi_byte_usage, default=None)
+            start = file.read(BYTES_SAMPLED)
+        lines = start if len(start) < BYTES_SAMPLED else start.rpartition(b"\n")[0]
+        # The first that decodes: figures are not prose, so the library is given none to judge.
+        match = from_bytes(lines, steps=1, chunk_size=1, cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
         if match is None:
             raise self._not_text()
         return "utf_8_sig" if match.encoding == "utf_8" else match.encoding
@@ -170,5 +176,13 @@ def as_text(cell: object) -> str:
     return cell.isoformat() if isinstance(cell, date) else "" if cell is None else str(cell)
 
 
-def text_columns(rows: Sequence[Sequence[str]]) -> list[Arrow]:
-    return [strings(column) for column in zip(*rows, strict=True)]
+def text_column(cells: Sequence[Any]) -> Arrow:
+    kinds = set(map(type, cells))
+    if kinds <= {str}:
+        return strings(cells)
+    # Each distinct value is written once, unless True would be taken for 1.
+    return strings(list(map(as_text if bool in kinds else cache(as_text), cells)))
+
+
+def text_columns(rows: Iterable[Sequence[Any]]) -> list[Arrow]:
+    return [text_column(column) for column in zip(*rows, strict=True)]

@@ -6,19 +6,18 @@ from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
-from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
+from python_calamine import CalamineError
 
 from clinigate.cohorts import guesses, subgroups
 from clinigate.cohorts.columns import Columns, Layout
 from clinigate.cohorts.dates import CHOOSE_ORDER
 from clinigate.cohorts.drafts import MOST_CODES, ROWS_SAMPLED, draft_plan
 from clinigate.cohorts.encoding import common_labels
-from clinigate.cohorts.expansion import check_workbook
 from clinigate.cohorts.formats import WORKBOOKS, open_source
 from clinigate.cohorts.headers import positions_of
 from clinigate.cohorts.reading import planned_columns
 from clinigate.cohorts.times import read_times
-from clinigate.cohorts.workbooks import Workbook
+from clinigate.cohorts.workbooks import Workbook, open_book
 from clinigate.contracts.errors import BadInput
 from clinigate.contracts.manifest import Manifest
 from clinigate.contracts.marks import MISSING, TRUTHS, is_numeral, label_key
@@ -43,9 +42,7 @@ def survey_file(path: Path, model: Manifest | None, plan: Plan) -> Survey:
 def _sheets(path: Path) -> tuple[str, ...]:
     with path.open("rb") as file, suppress(CalamineError, BadInput):
         if file.peek(4).startswith(WORKBOOKS):
-            check_workbook(path)
-            sheets = CalamineWorkbook.from_filelike(file).sheets_metadata
-            return tuple(sheet.name for sheet in sheets if sheet.visible == SheetVisibleEnum.Visible)
+            return tuple(open_book(path).visible)
     return ()
 
 

@@ -27,7 +27,6 @@ from clinigate.cohorts.times import Times, read_times
 from clinigate.contracts.errors import BadInput
 from clinigate.contracts.manifest import Manifest, Specification
 from clinigate.contracts.plan import Plan
-from clinigate.contracts.settings import Settings
 from clinigate.inference.series import Integers, Measurements, Summaries, Summariser, from_minutes
 
 Described = TypeVar("Described", bound=Specification)
@@ -47,6 +46,8 @@ class Timelines:
     """A long table, sorted so that each of the cohort's rows has one run of it."""
 
     def __init__(self, source: Data, plan: Plan, model: Specification) -> None:
+        from clinigate.contracts.settings import Settings  # slow to load, and no other file needs it
+
         assert model.series
         self.summariser = Summariser(model.series, model.inputs)
         # As in a request, a time with no offset is the site's.

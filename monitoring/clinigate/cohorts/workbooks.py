@@ -1,61 +1,126 @@
 """Excel and OpenDocument workbooks."""
 
-from collections.abc import Callable, Iterator, Sequence
-from functools import cache, partial
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from functools import cached_property
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
-from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
+import pyarrow as pa
+from numpy.typing import NDArray
+from python_calamine import (
+    CalamineError,
+    CalamineSheet,
+    CalamineWorkbook,
+    MergedCellsNotLoaded,
+    MergedCellsNotSupported,
+    SheetTypeEnum,
+    SheetVisibleEnum,
+)
 
+from clinigate.cohorts.arrays import Arrow, strings, to_arrow, whole
 from clinigate.cohorts.expansion import check_workbook, unopenable
-from clinigate.cohorts.headers import ROWS_SEARCHED, Header, find_header, listed
-from clinigate.cohorts.sources import ROWS_A_BLOCK, Block, File, as_text, text_columns
+from clinigate.cohorts.headers import ROWS_SEARCHED, find_header, listed
+from clinigate.cohorts.sources import ROWS_A_BLOCK, Block, File, sha256_of, text_columns
 from clinigate.contracts.errors import BadInput
 from clinigate.contracts.spelling import fold
+
+BOOKS_KEPT = 2
+
+
+class Sheet:
+    """Its cells as columns of text, from A1."""
+
+    def __init__(self, sheet: CalamineSheet) -> None:
+        rows, margin = sheet.iter_rows(), sheet.start[1] if sheet.start else 0
+        parts = list(iter(lambda: text_columns(islice(rows, ROWS_A_BLOCK // 8)), []))
+        columns = [whole(pa.chunked_array(chunks)) for chunks in zip(*parts, strict=True)]
+        self.height = len(columns[0]) if columns else 0
+        self.columns = [strings([""] * self.height)] * margin + columns
+        # For each column with merged cells, the row that holds each row's value.
+        self._holders: dict[int, NDArray[np.int64]] = {}
+        with suppress(MergedCellsNotLoaded, MergedCellsNotSupported):
+            for (top, left), (bottom, _) in sheet.merged_cell_ranges:
+                if top < bottom and left < len(self.columns):
+                    if left not in self._holders:
+                        self._holders[left] = np.arange(self.height)
+                    self._holders[left][top : bottom + 1] = top
+
+    def as_shown(self, rows: NDArray[np.int64]) -> list[Arrow]:
+        """A cell that is merged over several rows is stored in the first, and stands for each."""
+        return [
+            column.take(to_arrow(self._holders[at][rows] if at in self._holders else rows))
+            for at, column in enumerate(self.columns)
+        ]
+
+    @cached_property
+    def top(self) -> list[tuple[str, ...]]:
+        columns = self.as_shown(np.arange(min(self.height, ROWS_SEARCHED)))
+        return list(zip(*(column.to_pylist() for column in columns), strict=True))
+
+
+class Book:
+    """A workbook, each of whose sheets is read when it is first needed."""
+
+    def __init__(self, path: Path) -> None:
+        self._merged = check_workbook(path)
+        with path.open("rb") as file:
+            self._book = CalamineWorkbook.from_filelike(file)
+        sheets = [sheet for sheet in self._book.sheets_metadata if sheet.typ == SheetTypeEnum.WorkSheet]
+        self.names = [sheet.name for sheet in sheets]
+        self.visible = [sheet.name for sheet in sheets if sheet.visible == SheetVisibleEnum.Visible]
+        self._sheets: dict[str, Sheet] = {}
+
+    def sheet(self, name: str) -> Sheet:
+        if name not in self._sheets:
+            self._sheets[name] = Sheet(self._book.get_sheet_by_name(name, load_merged_cells=self._merged))
+        return self._sheets[name]
+
+
+_books: dict[str, Book] = {}
+"""The latest, by hash. A command opens its file several times, and a workbook takes seconds to read."""
+
+
+def open_book(path: Path) -> Book:
+    if (book := _books.get(key := sha256_of(path))) is None:
+        book = _books[key] = Book(path)
+        for stale in list(_books)[:-BOOKS_KEPT]:
+            _books.pop(stale, None)
+    return book
 
 
 class Workbook(File):
     def __init__(self, path: Path, wanted: Sequence[str], sheet: str | None) -> None:
         super().__init__(path)
-        check_workbook(path)
         try:
-            with path.open("rb") as file:
-                book = CalamineWorkbook.from_filelike(file)
-            sheet_of = cache(partial(book.get_sheet_by_name, load_merged_cells=False))
-            self.sheet, self._header = self._choose(self._candidates(book, sheet), sheet_of, wanted)
-            self._rows = sheet_of(self.sheet).to_python(skip_empty_area=False)
+            book = open_book(path)
+            sheets = {name: book.sheet(name) for name in self._candidates(book, sheet)}
         except CalamineError:
             raise unopenable(path) from None
+        headers = {name: find_header(cells.top, wanted) for name, cells in sheets.items()}
+        self.sheet = max(sheets, key=lambda name: (headers[name].fit[0], sheets[name].height))
+        self._cells, self._header = sheets[self.sheet], headers[self.sheet]
         self.header, self.units = self._header.names, self._header.units
-
-    def _candidates(self, book: CalamineWorkbook, named: str | None) -> list[str]:
-        sheets = [sheet for sheet in book.sheets_metadata if sheet.typ == SheetTypeEnum.WorkSheet]
-        if named and len(sheets) > 1:
-            names = [sheet.name for sheet in sheets if fold(sheet.name) == fold(named)]
-        else:
-            names = [sheet.name for sheet in sheets if sheet.visible == SheetVisibleEnum.Visible]
-        if not names:
-            raise BadInput(f"{self.name} has no sheet '{named}'. It has: {listed(book.sheet_names)}.")
-        return names
-
-    def _choose(
-        self, names: Sequence[str], sheet_of: Callable[[str], CalamineSheet], wanted: Sequence[str]
-    ) -> tuple[str, Header]:
-        headers = {}
-        for name in names:
-            top = sheet_of(name).to_python(skip_empty_area=False, nrows=ROWS_SEARCHED)
-            headers[name] = find_header([list(map(as_text, row)) for row in top], wanted)
-        best = max(names, key=lambda name: (headers[name].fit[0], sheet_of(name).height))
-        alike = [name for name in names if headers[name].fit[0] == headers[best].fit[0] > 0]
-        if len(alike) > 1:
+        if len(alike := [name for name in sheets if headers[name].fit[0] == self._header.fit[0] > 0]) > 1:
             raise BadInput(
                 f"{self.name} has the columns on several sheets: {listed(alike)}. Choose one with --sheet, "
                 "or `sheet` in a plan."
             )
-        return best, headers[best]
+
+    def _candidates(self, book: Book, named: str | None) -> list[str]:
+        chosen = named and len(book.names) > 1
+        names = [name for name in book.names if fold(name) == fold(named or "")] if chosen else book.visible
+        if not names:
+            raise BadInput(f"{self.name} has no sheet '{named}'. It has: {listed(book.names)}.")
+        return names
 
     def blocks(self) -> Iterator[Block]:
-        for start in range(self._header.rows_above_data, len(self._rows), ROWS_A_BLOCK):
-            rows = [list(map(as_text, row)) for row in self._rows[start : start + ROWS_A_BLOCK]]
-            lines = np.arange(len(rows)) + start + 1
-            yield self.text_block(text_columns(rows), lines, (start + len(rows)) / len(self._rows))
+        height = self._cells.height
+        for start in range(self._header.rows_above_data, height, ROWS_A_BLOCK):
+            # Totals and blank rows are told by what is stored, since a merged cell may reach over them.
+            stored = [column.slice(start, ROWS_A_BLOCK) for column in self._cells.columns]
+            end = start + len(stored[0])
+            block = self.text_block(stored, np.arange(start, end) + 1, end / height)
+            shown = self._cells.as_shown(block.lines - 1)
+            yield block._replace(table=pa.record_batch(shown, names=list(self.header)))

@@ -11,19 +11,21 @@ from clinigate.contracts.spelling import fold
 TRUTHS = dict.fromkeys(("1", "true", "t", "yes", "y"), 1.0) | dict.fromkeys(
     ("0", "false", "f", "no", "n"), 0.0
 )
+_NOTHING = BLANKS - {"na", "-"}
+_NEEDLESS_END = re.compile(r"(.*[a-z]{2})\.|(-?\d+)[.,]0+")
 
 
 def label_key(label: str) -> str:
     """A label whatever its case, spacing or closing full stop, and even if a spreadsheet made 1 into 1.0."""
-    key = re.sub(r"(?<=[a-z]{2})\.$", "", fold(unicodedata.normalize("NFKC", label)))
-    number = re.fullmatch(r"(-?\d+)[.,]0+", key)
-    return number[1] if number else key
+    key = fold(unicodedata.normalize("NFKC", label))
+    parts = key.endswith((".", "0")) and _NEEDLESS_END.fullmatch(key)
+    return parts[1] or parts[2] if parts else key
 
 
 def meaning(label: str) -> str | float:
     """The same for every way to write yes, or no, or nothing. NA may be a real code."""
     key = label_key(label)
-    return "" if key in BLANKS - {"na", "-"} else TRUTHS.get(key, key)
+    return "" if key in _NOTHING else TRUTHS.get(key, key)
 
 
 def is_numeral(cell: str) -> bool:

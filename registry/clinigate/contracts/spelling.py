@@ -10,7 +10,8 @@ BLANKS = frozenset(
 # These say something about a patient, so a subgroup keeps them as levels. They are never a value.
 UNKNOWNS = frozenset(
     {"none", "unknown", "unk", "not known", "not recorded", "not available", "not done", "pending"}
-    | {"not assessed", "not stated", "no data", "indeterminate", "tbd", "censored"}
+    | {"not assessed", "not stated", "no data", "indeterminate", "tbd", "tbc", "censored"}
+    | {"not scored", "no score", "not calculated", "not measured", "not tested"}
     | {"lost to follow-up", "lost to follow up", "ltfu"}
 )
 MISSING = BLANKS | UNKNOWNS
