@@ -18,6 +18,7 @@ from clinigate.ehr.charts.person import Person
 from clinigate.ehr.charts.results import Results, measures
 from clinigate.ehr.charts.stays import Encounters
 from clinigate.ehr.charts.times import Zone
+from clinigate.ehr.charts.units import Units
 from clinigate.inference.records import Fault
 
 USUAL_HORIZON_DAYS = 30
@@ -77,6 +78,8 @@ class History(NamedTuple):
 class Extractor:
     def __init__(self, model: Specification, codes: fhir.SiteCodes, zone: Zone) -> None:
         self.model, self.codes, self.zone = model, codes, zone
+        self._units = Units(codes.units)
+        self._names = {spec.name.casefold() for spec in model.inputs}
         self.days = model.outcome.horizon_days or USUAL_HORIZON_DAYS
         self.reads = {kind for spec in model.inputs if spec.fhir for kind in spec.fhir.reads}
         """The types of resource that it needs, besides the Patient."""
@@ -117,7 +120,7 @@ class Extractor:
     def history(self, chart: Chart) -> History:
         encounters = Encounters(chart, self.codes.encounters, self.zone)
         diagnoses = Diagnoses(chart, self.codes, encounters, self.zone)
-        results = Results(chart, self.observed, self.codes.units, self.zone)
+        results = Results(chart, self.observed, self._units, self.zone)
         return History(chart, Person(chart, self.zone), encounters, diagnoses, results)
 
     def occasion(
@@ -136,7 +139,7 @@ class Extractor:
     def at(
         self, history: History, occasion: Occasion, now: int, encounter_id: str | None = None
     ) -> Extraction:
-        names = {spec.name.casefold() for spec in self.model.inputs}
+        moment = Moment(occasion.at, now, occasion.issued_by)
         extraction = Extraction(
             history.chart.patient_id,
             local_id(occasion.stay.last.reference) if occasion.stay else encounter_id,
@@ -144,12 +147,12 @@ class Extractor:
             {
                 name: value
                 for name, value in history.person.attributes(occasion.at).items()
-                if name not in names
+                if name not in self._names
             },
         )
         for spec in self.model.inputs:
             try:
-                found = _find(spec, history, occasion, Moment(occasion.at, now, occasion.issued_by))
+                found = _find(spec, history, occasion, moment)
             except NotFound as why:
                 left_out = not spec.required and spec.fhir and history.chart.unsent & {*spec.fhir.reads[:1]}
                 unseen = type(why) is Incomplete and not left_out
@@ -168,9 +171,9 @@ class Extractor:
 
 
 def _find(spec: Input, history: History, occasion: Occasion, moment: Moment) -> Found:
-    match source := spec.fhir:
-        case None:
-            raise NotFound("the model does not say where a chart holds it")
+    if (source := spec.fhir) is None:
+        raise NotFound("the model does not say where a chart holds it")
+    match source:
         case fhir.Age():
             return history.person.age(moment.at)
         case fhir.Sex():

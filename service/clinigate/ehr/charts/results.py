@@ -12,7 +12,7 @@ from clinigate.contracts.inputs import Input
 from clinigate.ehr.charts.chart import MALFORMED, Chart, Json, codes, tokens
 from clinigate.ehr.charts.findings import Found, Incomplete, Moment, NotFound
 from clinigate.ehr.charts.times import DAY, Span, Zone, day_of, span
-from clinigate.ehr.charts.units import converted
+from clinigate.ehr.charts.units import Units
 
 FINAL = ("final", "amended", "corrected")
 _TYPES = "Quantity CodeableConcept String Boolean Integer Range Ratio SampledData Time DateTime Period"
@@ -58,9 +58,7 @@ def matches(resource: Json, wanted: Mapping[str, Any]) -> list[tuple[str, Json]]
 
 
 class Results:
-    def __init__(
-        self, chart: Chart, wanted: Mapping[str, list[str]], units: Mapping[str, str], zone: Zone
-    ) -> None:
+    def __init__(self, chart: Chart, wanted: Mapping[str, list[str]], units: Units, zone: Zone) -> None:
         """`wanted` has the names of the series that each code belongs to."""
         self._wanted, self._units, self._zone = wanted, units, zone
         self._series: dict[str, list[Result]] = defaultdict(list)
@@ -102,7 +100,8 @@ class Results:
             if twin.taken < result.taken:
                 break
             if (
-                twin.taken == result.taken
+                twin is not result
+                and twin.taken == result.taken
                 and twin.issued == result.issued
                 and not _agree(value, self._value(twin, spec, source.values))
             ):
@@ -150,9 +149,7 @@ def _agree(one: fhir.Value, other: fhir.Value) -> bool:
     return one == other
 
 
-def _read(
-    holder: Json, spec: Input, answers: Mapping[str, fhir.Value], units: Mapping[str, str]
-) -> fhir.Value:
+def _read(holder: Json, spec: Input, answers: Mapping[str, fhir.Value], units: Units) -> fhir.Value:
     if concept := holder.get("valueCodeableConcept"):
         for answer in (*tokens(concept), *sorted(codes(concept))):
             if answer in answers:
@@ -166,5 +163,5 @@ def _read(
             raise NotFound("it is a bound, not a measurement")
         if type(quantity["value"]) not in (int, float) or not math.isfinite(quantity["value"]):
             raise TypeError
-        return converted(quantity, spec, units)
+        return units.converted(quantity, spec)
     raise NotFound("its value is of a kind, or has a code, that the mapping does not read")

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from clinigate.contracts.inputs import Input
+from clinigate.contracts.inputs import Conversion, Input
 from clinigate.ehr.charts.chart import Json
 from clinigate.ehr.charts.findings import NotFound
 
@@ -27,21 +27,34 @@ _SPELLINGS = {
 }
 
 
-def converted(quantity: Json, spec: Input, local: Mapping[str, str]) -> float:
-    """`unit` is for display, so it is read only where there is no `code`."""
-    value, given = quantity["value"], quantity.get("code") or quantity.get("unit") or ""
-    if not spec.unit:
-        return float(value)
-    if given not in local and quantity.get("code") and quantity.get("system", UCUM) != UCUM:
-        raise NotFound(f"its unit, {given[:32]}, is not UCUM; add it to the site's codes")
-    if not given:
-        raise NotFound("it has no unit")
-    unit = _ucum(local.get(given, given))
-    for accepted in sorted(spec.units, key=lambda accepted: _ucum(accepted) != unit):
-        if (factor := _factor(unit, _ucum(accepted))) and (conversion := spec.conversion(accepted)):
-            # 12 figures, so that 0.94 m is not a hair over a cut point of 94 cm.
-            return float(f"{conversion.apply(value * factor):.12g}")
-    raise NotFound(f"its unit, {given[:32]}, cannot be converted to {spec.unit}")
+class Units:
+    def __init__(self, local: Mapping[str, str]) -> None:
+        """`local` has the UCUM code for each of the site's own."""
+        self._local = local
+        self._known: dict[tuple[str, int], tuple[float, Conversion]] = {}
+
+    def converted(self, quantity: Json, spec: Input) -> float:
+        """`unit` is for display, so it is read only where there is no `code`."""
+        value, given = quantity["value"], quantity.get("code") or quantity.get("unit") or ""
+        if not spec.unit:
+            return float(value)
+        if given not in self._local and quantity.get("code") and quantity.get("system", UCUM) != UCUM:
+            raise NotFound(f"its unit, {given[:32]}, is not UCUM; add it to the site's codes")
+        if (key := (given, id(spec))) not in self._known:  # a spec lasts as long as its reader
+            self._known[key] = self._route(given, spec)
+        factor, conversion = self._known[key]
+        # 12 figures, so that 0.94 m is not a hair over a cut point of 94 cm.
+        return float(f"{conversion.apply(value * factor):.12g}")
+
+    def _route(self, given: str, spec: Input) -> tuple[float, Conversion]:
+        """To a unit that the input accepts, and from that to its own."""
+        if not given:
+            raise NotFound("it has no unit")
+        unit = _ucum(self._local.get(given, given))
+        for accepted in sorted(spec.units, key=lambda accepted: _ucum(accepted) != unit):
+            if (factor := _factor(unit, _ucum(accepted))) and (conversion := spec.conversion(accepted)):
+                return factor, conversion
+        raise NotFound(f"its unit, {given[:32]}, cannot be converted to {spec.unit}")
 
 
 def spelled(unit: str) -> str:
