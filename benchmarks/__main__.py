@@ -8,6 +8,7 @@ from pathlib import Path
 JOBS = [
     "predict",
     "validate",
+    "validate_shapes",
     "score",
     "year",
     "monitor",
