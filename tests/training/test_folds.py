@@ -8,7 +8,7 @@ from sklearn.metrics import roc_auc_score
 from clinigate.contracts.plan import Plan
 from clinigate.datasets import simulate
 from clinigate.datasets.simulated import HOSPITALS, true_risk
-from clinigate.training.comparison import lineup
+from clinigate.training.comparison import running
 from clinigate.training.comparison.contenders import Baseline, Contender, Fit, Served
 from clinigate.training.comparison.running import compare
 from clinigate.training.development import read_development
@@ -44,7 +44,10 @@ class Fixed(Contender):
 @pytest.fixture
 def run(monkeypatch):
     def compared(*entrants, cohort=COHORT, counts="last"):
-        monkeypatch.setattr(lineup, "SOURCES", [lambda recipe, development: entrants])
+        monkeypatch.setattr(running, "learners", lambda *_: [one for one in entrants if type(one) is Fixed])
+        monkeypatch.setattr(
+            running, "published_rules", lambda *_: [one for one in entrants if type(one) is Baseline]
+        )
         recipe = load_recipe("readmission").overridden(counts=counts)
         return compare(recipe, read_development(cohort, Plan(), recipe), lambda done, total: None)[0]
 

@@ -3,14 +3,18 @@
 import numpy as np
 import onnx
 import pytest
+import xgboost
 from onnx import helper, numpy_helper
 from scipy.special import logit
 from sklearn.naive_bayes import GaussianNB
 
+from clinigate.contracts.progress import quietly
+from clinigate.inference.graphs import GraphWriter
 from clinigate.inference.model import Graph
+from clinigate.inference.runtime import INPUT
 from clinigate.training.export import FittedModel
 from clinigate.training.features import Features
-from clinigate.training.learners import Examples, find_learner
+from clinigate.training.learners import Examples, boosting, find_learner
 from clinigate.training.learners.scaling import Scaling
 from tests.training.learners import EVERY_LEARNER
 from tests.training.test_export import HELD_OUT, INPUTS, TRAINING, VALIDATION, fitted, patients
@@ -83,3 +87,39 @@ def test_the_network_has_32_and_16_units_and_leaves_the_callers_random_numbers_a
     assert [layer.out_features for layer in learner.layers if hasattr(layer, "out_features")] == [32, 16, 1]
     assert [layer.p for layer in learner.layers if hasattr(layer, "p")] == [0.3, 0.3]
     assert 0 < learner.settings["epochs"] < 60
+
+
+def with_many_levels(rows, seed):
+    rng = np.random.default_rng(seed)
+    number, level = rng.poisson(1, rows), rng.integers(60, size=rows)
+    outcomes = rng.logistic(0.5 * number - 1 + 2 * (level < 4) - 2 * (level > 55)) > 0
+    gaps = np.where(rng.random(rows) < 0.1, np.nan, number)
+    return Examples(np.column_stack([gaps, level[:, None] == np.arange(60)]), 1.0 * outcomes, indicators=60)
+
+
+def test_boosting_on_sparse_levels_is_boosting_on_their_columns(monkeypatch):
+    # Features are drawn node by node, and the two number their nodes differently.
+    monkeypatch.setitem(boosting.SETTINGS, "colsample_bynode", 1)
+    training, validation = with_many_levels(3000, 0), with_many_levels(600, 1)
+    learner, writer = find_learner("xgboost").fit(training, validation, 0, quietly), GraphWriter()
+    graph = Graph(writer.finish(61, learner.export(writer, INPUT)))
+    settings = dict(learner.settings, objective="binary:logistic", nthread=1, seed=0)
+    trees = settings.pop("trees")
+    dense = xgboost.train(settings, xgboost.DMatrix(*training[:2], nthread=1), trees)
+    assert trees > 20
+    assert graph.risks(validation.features) == pytest.approx(
+        dense.inplace_predict(validation.features), abs=1e-5
+    )
+
+
+def test_a_logistic_model_of_sparse_levels_solves_its_penalised_likelihood():
+    training, validation = (
+        part._replace(features=np.nan_to_num(part.features))
+        for part in (with_many_levels(3000, 0), with_many_levels(600, 1))
+    )
+    learner = find_learner("logistic").fit(training, validation, 0, quietly)
+    errors = training.outcomes - learner.predict(training.features)
+    assert errors.sum() == pytest.approx(0, abs=1e-3)
+    assert learner.settings["C"] * errors @ training.features == pytest.approx(
+        learner.regression.coef_[0], abs=1e-3
+    )

@@ -91,6 +91,11 @@ class Specification(Document):
         return self
 
     @property
+    def specification(self) -> dict[str, Any]:
+        """The fields that a recipe or a declaration hands on to a manifest."""
+        return {field: getattr(self, field) for field in Specification.model_fields}
+
+    @property
     def plain_inputs(self) -> tuple[Input, ...]:
         """Those that a caller or a column gives, one value each."""
         return tuple(spec for spec in self.inputs if not spec.summary)

@@ -8,6 +8,7 @@ import numpy as np
 
 from clinigate import stats
 from clinigate.cohorts import Cohort
+from clinigate.contracts.distribution import Distribution
 from clinigate.contracts.errors import BadInput
 from clinigate.contracts.inputs import Input
 from clinigate.contracts.manifest import HeldOut, Probe
@@ -26,8 +27,15 @@ def as_seen(spec: Input, values: Matrix) -> Input:
     """The input, with the range or levels that the model was fitted on."""
     present = values[~np.isnan(values)]
     seen = (float(present.min()), float(present.max())) if spec.numeric else None
-    unseen = tuple(label for code, label in enumerate(spec.labels) if code not in present)
+    codes = set(np.unique(present).tolist()) if spec.labels else ()
+    unseen = tuple(label for code, label in enumerate(spec.labels) if code not in codes)
     return Input.model_validate(spec.model_dump() | {"training_range": seen, "unseen_levels": unseen})
+
+
+def distributions(inputs: Sequence[Input], rows: Matrix) -> dict[str, Distribution]:
+    return {
+        spec.name: Distribution.of(values, spec.labels) for spec, values in zip(inputs, rows.T, strict=True)
+    }
 
 
 def held_out_results(test: Cohort, risks: Matrix, counts: str) -> HeldOut:

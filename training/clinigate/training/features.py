@@ -34,14 +34,14 @@ class Features:
     numbers: list[int]
     centre: Matrix
     scale: Matrix
-    levels: list[tuple[int, float]]
-    """A category's place among the inputs, and one of its codes."""
+    levels: dict[int, Matrix]
+    """The codes that were seen, by a category's place among the inputs."""
     flagged: list[int]
 
     @classmethod
     def fit(cls, inputs: Sequence[Input], rows: Matrix, *, scaled: bool, keep_gaps: bool) -> Self:
         fill = np.empty(len(inputs))
-        numbers, centre, scale, levels, flagged = [], [], [], [], []
+        numbers, centre, scale, levels, flagged = [], [], [], {}, []
         for place, (spec, values) in enumerate(zip(inputs, as_served(rows).T, strict=True)):
             present = values[~np.isnan(values)]
             if not len(present):
@@ -49,7 +49,7 @@ class Features:
                 values = present = np.zeros(len(values))
             fill[place] = typical(spec, present)
             if spec.levels:
-                levels += [(place, code) for code in np.unique(present).tolist()]
+                levels[place] = np.unique(present)
             else:
                 standardise = scaled and spec.numeric and np.ptp(present) > 0
                 numbers.append(place)
@@ -63,13 +63,13 @@ class Features:
         return cls(fill, numbers, np.array(centre), np.array(scale), levels, flagged)
 
     def __len__(self) -> int:
-        return len(self.numbers) + len(self.levels) + len(self.flagged)
+        return len(self.numbers) + sum(map(len, self.levels.values())) + len(self.flagged)
 
     def apply(self, rows: Matrix) -> Matrix:
         gaps = np.isnan(rows)
         filled = np.where(gaps, self.fill, as_served(rows))
         numbers = (filled[:, self.numbers] - self.centre) / self.scale
-        levels = [filled[:, place] == code for place, code in self.levels]
+        levels = [filled[:, [place]] == codes for place, codes in self.levels.items()]
         return np.column_stack([numbers, *levels, gaps[:, self.flagged]])
 
     def export(self, graph: GraphWriter) -> str:
@@ -85,8 +85,9 @@ class Features:
             centred = graph.add("Sub", columns(filled, self.numbers), self.centre)
             blocks.append(graph.add("Div", centred, self.scale))
         if self.levels:
-            places, codes = zip(*self.levels, strict=True)
-            blocks.append(graph.double(graph.add("Equal", columns(filled, places), np.array(codes))))
+            places = [place for place, codes in self.levels.items() for _ in codes]
+            codes = np.concatenate(list(self.levels.values()))
+            blocks.append(graph.double(graph.add("Equal", columns(filled, places), codes)))
         if self.flagged:
             blocks.append(graph.double(columns(gaps, self.flagged)))
         return graph.add("Concat", *blocks, axis=1)

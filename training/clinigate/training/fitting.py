@@ -9,10 +9,10 @@ import numpy as np
 from clinigate.contracts.distribution import Distribution
 from clinigate.contracts.errors import BadInput
 from clinigate.contracts.inputs import Input
-from clinigate.contracts.manifest import Manifest, Specification, Training
+from clinigate.contracts.manifest import Manifest, Training
 from clinigate.contracts.progress import Progress
 from clinigate.inference.model import Graph
-from clinigate.training.description import as_seen, held_out_results, make_probes
+from clinigate.training.description import as_seen, distributions, held_out_results, make_probes
 from clinigate.training.development import Development
 from clinigate.training.export import FittedModel, check_parity
 from clinigate.training.features import Features, Matrix
@@ -41,11 +41,10 @@ def build(recipe: Recipe, development: Development, progress: Progress) -> tuple
     risks = graph.risks(cohort.inputs)
     seen, test = cohort.inputs[split.training], np.sort(split.test)
     inputs = tuple(as_seen(spec, values) for spec, values in zip(recipe.inputs, seen.T, strict=True))
-    declared = {field: getattr(recipe, field) for field in Specification.model_fields}
     population = "; ".join(filter(None, [recipe.population, *map(str, cohort.plan.eligibility)]))
     tested = cohort.take(test), risks[test], recipe.counts
     manifest = Manifest(
-        **declared | {"inputs": inputs, "population": population},
+        **recipe.specification | {"inputs": inputs, "population": population},
         graph_sha256=hashlib.sha256(content).hexdigest(),
         simulated=cohort.simulated,
         fitted_on=(selection_sha256(cohort),),
@@ -64,10 +63,7 @@ def build(recipe: Recipe, development: Development, progress: Progress) -> tuple
         ),
         held_out=None if quantity else held_out_results(*tested),
         held_out_accuracy=quantity and held_out_accuracy(*tested, quantity),
-        distributions={
-            spec.name: Distribution.of(values, spec.labels)
-            for spec, values in zip(inputs, cohort.inputs.T, strict=True)
-        },
+        distributions=distributions(inputs, cohort.inputs),
         risk_distribution=Distribution.of(risks),
         probes=make_probes(inputs, seen, graph, recipe.series),
     )
@@ -93,8 +89,9 @@ def fit(
             "use fewer patients."
         )
     who = None if patients is None else patients[split.training]
+    numbers = [recipe.inputs[at] for at in features.numbers]
     training = Examples(
-        features.apply(seen), outcomes[split.training], who, [recipe.inputs[at] for at in features.numbers]
+        features.apply(seen), outcomes[split.training], who, numbers, len(features) - len(numbers)
     )
     validation = Examples(features.apply(rows[split.validation]), outcomes[split.validation])
     return FittedModel(recipe.inputs, features, learner.fit(training, validation, recipe.seed, progress))

@@ -6,7 +6,9 @@ import numpy as np
 
 from clinigate.training.development import Development
 from clinigate.training.features import Matrix
-from clinigate.training.splitting import TEST_SHARE, VALIDATION_SHARE, Rows, Split, deal, positions
+from clinigate.training.fitting import check_present
+from clinigate.training.recipe import Recipe
+from clinigate.training.splitting import TEST_SHARE, VALIDATION_SHARE, Rows, deal, positions, split_by_patient
 
 FOLDS = 5
 TUNING_SHARE = VALIDATION_SHARE / (1 - TEST_SHARE)
@@ -26,9 +28,15 @@ class Fold(NamedTuple):
         return self.training[self.turns < share * min(most_rows / len(self.training), 1)]
 
 
-def make_folds(development: Development, split: Split, seed: int) -> list[Fold]:
-    rng = np.random.default_rng([seed, FOLDS])
+def make_folds(recipe: Recipe, development: Development) -> list[Fold]:
     patients, outcomes = development.patients, development.outcomes
+    split = split_by_patient(patients, development.cohort.inputs, outcomes, recipe.seed)
+    # The chosen model would be refused for this, and it is better to hear of it first.
+    plain = development.with_inputs(recipe.plain_inputs).cohort.inputs
+    check_present(recipe.plain_inputs, plain[split.training])
+    if recipe.quantity:
+        outcomes = 1.0 * (outcomes > outcomes.mean())  # each fold gets its share of high and low values
+    rng = np.random.default_rng([recipe.seed, FOLDS])
     rows = np.concatenate([split.training, split.validation])
     part = deal(patients[rows], outcomes[rows], FOLDS, rng)
     folds = []

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from clinigate.contracts.manifest import Manifest
-from clinigate.contracts.progress import Progress
+from clinigate.contracts.progress import Progress, quietly
 from clinigate.inference.model import Graph
 from clinigate.training import timed
 from clinigate.training.comparison.contenders import Contender, Fit, Served
@@ -32,7 +32,7 @@ class Learning(Contender):
     def fit(self, training: Rows, validation: Rows) -> Fit:
         development = self._development
         inputs, split = development.cohort.inputs, Split(training, validation, training[:0])
-        model = fit(self._recipe, inputs, development.outcomes, split, _quiet, development.patients)
+        model = fit(self._recipe, inputs, development.outcomes, split, quietly, development.patients)
 
         def export(held_out: Rows) -> Served:
             graph = Graph(model.export())
@@ -53,7 +53,3 @@ def learners(recipe: Recipe, development: Development) -> Iterator[Learning]:
         for learner in recipe.compared or LEARNERS:
             if narrowed.series or not LEARNERS[learner].sequential:
                 yield Learning(narrowed.model_copy(update={"learner": learner}), columns, input_set)
-
-
-def _quiet(done: int, total: int | None) -> None:
-    """A comparison counts whole fits."""

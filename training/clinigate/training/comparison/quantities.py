@@ -1,7 +1,6 @@
 """A quantity's learners and published equations, on the same patient-grouped folds."""
 
 import time
-from dataclasses import replace
 from itertools import product
 
 import numpy as np
@@ -17,11 +16,12 @@ from clinigate.training.comparison.result import Named, Skipped
 from clinigate.training.comparison.rules import published_rules
 from clinigate.training.development import Development
 from clinigate.training.features import Matrix
-from clinigate.training.fitting import build, check_present, fit
+from clinigate.training.fitting import build, fit
 from clinigate.training.learners import ESTIMATORS
 from clinigate.training.recipe import EVERY_INPUT, Recipe
 from clinigate.training.rules import RULES
-from clinigate.training.splitting import Rows, Split, split_by_patient
+from clinigate.training.splitting import Rows, Split
+from clinigate.training.timed import for_its_learner
 from clinigate.validation.measures import Measure, Part
 from clinigate.validation.performance import published
 from clinigate.validation.quantities.accuracy import accuracy, measures_of, rivalry
@@ -65,15 +65,14 @@ def compare_estimators(
     """The findings, and the recipe of the simplest model whose RMSE is not clearly above the best one's."""
     quantity, measured = recipe.quantity, development.outcomes
     assert quantity
-    split = split_by_patient(development.patients, development.cohort.inputs, measured, recipe.seed)
-    check_present(recipe.inputs, development.cohort.inputs[split.training])
-    # Each fold gets its share of high and low values, as it would of events.
-    folds = make_folds(replace(development, outcomes=1.0 * (measured > measured.mean())), split, recipe.seed)
+    folds = make_folds(recipe, development)
     rows = np.concatenate([fold.held_out for fold in folds])
     sets = sorted([*recipe.candidates, EVERY_INPUT], key=lambda name: len(recipe.narrowed(name).inputs))
     learners = [name for name in ESTIMATORS if name in (recipe.compared or ESTIMATORS)]
     recipes = {
-        (learner, name): recipe.narrowed(name).model_copy(update={"learner": learner})
+        (learner, name): for_its_learner(
+            recipe.narrowed(name).model_copy(update={"learner": learner}), development
+        )
         for learner, name in product(learners, sets)
     }
     trials = {}

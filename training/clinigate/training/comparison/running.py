@@ -13,13 +13,12 @@ from clinigate.training.comparison.contenders import Baseline, Contender
 from clinigate.training.comparison.curves import SMALLER_SHARES, calibration_curve, learning_curve, mean
 from clinigate.training.comparison.folds import FOLDS, Fold, make_folds
 from clinigate.training.comparison.judging import Judge, clearly_worse, simultaneous_level
-from clinigate.training.comparison.lineup import lineup
+from clinigate.training.comparison.learning import learners
 from clinigate.training.comparison.result import BaselineEntry, Comparison, Entry, Named, Skipped, name_of
+from clinigate.training.comparison.rules import published_rules
 from clinigate.training.comparison.trials import Trial, run_trials
 from clinigate.training.development import Development
-from clinigate.training.fitting import check_present
 from clinigate.training.recipe import EVERY_INPUT, Recipe, source_of
-from clinigate.training.splitting import split_by_patient
 from clinigate.validation.measures import Calibration, Measure
 from clinigate.validation.performance import published
 
@@ -41,7 +40,7 @@ def build_best(
 
 def compare(recipe: Recipe, development: Development, progress: Progress) -> tuple[Comparison, Contender]:
     """The findings, and the simplest contender that is not clearly worse than the best."""
-    folds = _folds(recipe, development)
+    folds = make_folds(recipe, development)
     judge = Judge(development, recipe.counts, folds)
     contenders, baselines, skipped = _entrants(recipe, development)
     first = FOLDS * len(contenders)
@@ -91,19 +90,12 @@ def compare(recipe: Recipe, development: Development, progress: Progress) -> tup
     return comparison, chosen
 
 
-def _folds(recipe: Recipe, development: Development) -> list[Fold]:
-    inputs = development.cohort.inputs
-    split = split_by_patient(development.patients, inputs, development.outcomes, recipe.seed)
-    # The chosen model would be refused for this, and it is better to hear of it first.
-    plain = development.with_inputs(recipe.plain_inputs).cohort.inputs
-    check_present(recipe.plain_inputs, plain[split.training])
-    return make_folds(development, split, recipe.seed)
-
-
 def _entrants(
     recipe: Recipe, development: Development
 ) -> tuple[list[Contender], list[Baseline], list[Skipped]]:
-    contenders, baselines = lineup(recipe, development)
+    """The contenders, simplest first, the baselines, and those of either that cannot run."""
+    contenders: list[Contender] = sorted(learners(recipe, development), key=lambda one: one.complexity)
+    baselines = list(published_rules(recipe, development))
     everyone: list[Contender | Baseline] = [*contenders, *baselines]
     skipped = {one.title: one.skipped for one in everyone if one.skipped}
     if all(one.skipped for one in contenders):

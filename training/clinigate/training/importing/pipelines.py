@@ -12,7 +12,7 @@ from clinigate.contracts.errors import BadInput, Refused
 from clinigate.contracts.manifest import Manifest
 from clinigate.contracts.plan import Plan
 from clinigate.inference.model import Graph
-from clinigate.training.description import as_seen, make_probes
+from clinigate.training.description import as_seen, distributions, make_probes
 from clinigate.training.export import TOLERANCE
 from clinigate.training.features import Matrix
 from clinigate.training.importing import anatomy
@@ -152,10 +152,7 @@ def _described(manifest: Manifest, graph: Graph, rows: Matrix, expected: Matrix)
     inputs = tuple(as_seen(spec, values) for spec, values in zip(manifest.inputs, rows.T, strict=True))
     changes = {
         "inputs": inputs,
-        "distributions": {
-            spec.name: Distribution.of(values, spec.labels)
-            for spec, values in zip(inputs, rows.T, strict=True)
-        },
+        "distributions": distributions(inputs, rows),
         "risk_distribution": Distribution.of(found),
         "probes": make_probes(inputs, rows, graph),
     }

@@ -9,7 +9,7 @@ import numpy as np
 from clinigate.contracts.errors import BadInput, Refused
 from clinigate.contracts.imported import Imported
 from clinigate.contracts.inputs import Input
-from clinigate.contracts.manifest import Manifest, Probe, Specification
+from clinigate.contracts.manifest import Manifest, Probe
 from clinigate.inference.model import Graph
 from clinigate.inference.records import BadRecord, RecordEncoder
 from clinigate.training.description import VARIED_PROBES
@@ -42,7 +42,7 @@ def imported_version(content: bytes, declared: Declaration, made_by: str) -> tup
         )
     _check(declared, graph)
     manifest = Manifest(
-        **{field: getattr(declared, field) for field in Specification.model_fields},
+        **declared.specification,
         graph_sha256=hashlib.sha256(wrapped).hexdigest(),
         imported=Imported(
             made_by=made_by[:100],

@@ -19,8 +19,6 @@ from clinigate.inference.graphs import GraphWriter
 from clinigate.training.features import Matrix
 from clinigate.training.splitting import Rows
 
-"""Told the work done and the total."""
-
 
 class Listed(NamedTuple):
     title: str
@@ -66,6 +64,8 @@ class Examples(NamedTuple):
     """Without them, every row is a patient."""
     numbers: Sequence[Input] = ()
     """The inputs that its first features stand for."""
+    indicators: int = 0
+    """How many of its last features can only be 0 or 1."""
 
 
 class Learner(ABC):
@@ -122,6 +122,11 @@ def best_of(
         return min(
             candidates, key=lambda one: _log_loss(one.predict(validation.features), validation.outcomes)
         )
+
+
+def linear(graph: GraphWriter, features: str, weights: Matrix, intercept: Matrix) -> str:
+    """In 64 bits, since in 32 the rounding of this sum would depend on the size of the batch."""
+    return graph.add("Add", graph.add("MatMul", features, weights), intercept)
 
 
 def _log_loss(risks: Matrix, outcomes: Matrix) -> float:

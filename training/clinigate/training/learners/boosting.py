@@ -5,12 +5,13 @@ from typing import Any, Self
 
 import numpy as np
 import xgboost
+from scipy.sparse import csr_matrix
 
 from clinigate.contracts.progress import Progress
 from clinigate.inference.graphs import GraphWriter
 from clinigate.training.features import Matrix
 from clinigate.training.learners import Examples, Learner
-from clinigate.training.learners.ensembles import splits_of, write_trees
+from clinigate.training.learners.ensembles import LEAF, splits_of, write_trees
 
 DEPTHS = (2, 3, 4)
 MOST_TREES = 1000
@@ -24,8 +25,9 @@ class Boosting(Learner):
     objective = "binary:logistic", "logloss"
     """And the measure that stops it."""
 
-    def __init__(self, booster: xgboost.Booster, settings: dict[str, Any]) -> None:
+    def __init__(self, booster: xgboost.Booster, settings: dict[str, Any], indicators: int = 0) -> None:
         self.booster = booster
+        self._numbers = booster.num_features() - indicators
         # Early stopping leaves in the booster the trees that it grew after the best round.
         self.tree_count = booster.best_iteration + 1
         self.settings = settings | {"trees": self.tree_count}
@@ -35,8 +37,9 @@ class Boosting(Learner):
     def fit(cls, training: Examples, validation: Examples, seed: int, progress: Progress) -> Self:
         # Threads would add up in an order that depends on their number.
         common = {"objective": cls.objective[0], "eval_metric": cls.objective[1], "seed": seed, "nthread": 1}
-        examples = xgboost.QuantileDMatrix(training.features, training.outcomes, nthread=1)
-        watched = [(xgboost.DMatrix(validation.features, validation.outcomes, nthread=1), "validation")]
+        numbers = training.features.shape[1] - training.indicators
+        examples = xgboost.QuantileDMatrix(_sparse(training.features, numbers), training.outcomes, nthread=1)
+        watched = xgboost.DMatrix(_sparse(validation.features, numbers), validation.outcomes, nthread=1)
         candidates = []
         for done, depth in enumerate(DEPTHS):
             settings = SETTINGS | {"max_depth": depth}
@@ -44,16 +47,18 @@ class Boosting(Learner):
                 common | settings,
                 examples,
                 MOST_TREES,
-                evals=watched,
+                evals=[(watched, "validation")],
                 early_stopping_rounds=PATIENCE,
                 verbose_eval=False,
                 callbacks=[_Reporter(progress, done * MOST_TREES)],
             )
-            candidates.append(cls(booster, settings))
+            candidates.append(cls(booster, settings, training.indicators))
         return min(candidates, key=lambda fit: fit.booster.best_score)
 
     def predict(self, features: Matrix) -> Matrix:
-        risks = self.booster.inplace_predict(features, iteration_range=(0, self.tree_count))
+        risks = self.booster.inplace_predict(
+            _sparse(features, self._numbers), iteration_range=(0, self.tree_count)
+        )
         return np.asarray(risks, np.float64)
 
     def export(self, graph: GraphWriter, features: str) -> str:
@@ -70,7 +75,24 @@ class Boosting(Learner):
         """The risk before any tree, and the trees in use."""
         learner = json.loads(self.booster.save_raw("json"))["learner"]
         base_risk = float(learner["learner_model_param"]["base_score"].strip("[]"))
-        return base_risk, learner["gradient_booster"]["model"]["trees"][: self.tree_count]
+        trees = learner["gradient_booster"]["model"]["trees"][: self.tree_count]
+        for tree in trees:
+            left, right = tree["left_children"], tree["right_children"]
+            for node, feature in enumerate(tree["split_indices"]):
+                # XGBoost saw an indicator's 0 as missing, and the graph sees it as a number.
+                if left[node] != LEAF and feature >= self._numbers:
+                    if not tree["default_left"][node]:
+                        left[node], right[node] = right[node], left[node]
+                    tree["split_conditions"][node], tree["default_left"][node] = 0.5, 1
+        return base_risk, trees
+
+
+def _sparse(features: Matrix, numbers: int) -> csr_matrix:
+    """Without gaps, or the 0s of the indicators after the numbers, so that a category costs as one column."""
+    kept = np.column_stack([~np.isnan(features[:, :numbers]), features[:, numbers:] != 0])
+    starts = np.concatenate([[0], np.count_nonzero(kept, axis=1).cumsum()])
+    columns = np.flatnonzero(kept) % features.shape[1]
+    return csr_matrix((features[kept].astype(np.float32), columns, starts), features.shape)
 
 
 class _Reporter(xgboost.callback.TrainingCallback):

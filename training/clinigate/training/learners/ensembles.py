@@ -40,25 +40,18 @@ def _attributes(trees: Sequence[Tree]) -> dict[str, list[Any]]:
     """The operator lists every node of every tree."""
     lists: dict[str, list[Any]] = defaultdict(list)
     for number, tree in enumerate(trees):
-        for node, left in enumerate(tree["left_children"]):
-            value = float(tree["split_conditions"][node])  # at a leaf, its weight
-            fields = {
-                "nodes_treeids": number,
-                "nodes_nodeids": node,
-                "nodes_modes": "LEAF" if left == LEAF else "BRANCH_LT",
-                "nodes_featureids": tree["split_indices"][node],
-                "nodes_values": value,
-                "nodes_truenodeids": max(left, 0),
-                "nodes_falsenodeids": max(tree["right_children"][node], 0),
-                "nodes_missing_value_tracks_true": tree["default_left"][node],
-            }
-            if left == LEAF:
-                fields |= {
-                    "target_treeids": number,
-                    "target_nodeids": node,
-                    "target_ids": 0,
-                    "target_weights": value,
-                }
-            for attribute, entry in fields.items():
-                lists[attribute].append(entry)
+        lefts, values = tree["left_children"], list(map(float, tree["split_conditions"]))
+        leaves = [node for node, left in enumerate(lefts) if left == LEAF]
+        lists["nodes_treeids"] += [number] * len(lefts)
+        lists["nodes_nodeids"] += range(len(lefts))
+        lists["nodes_modes"] += ["LEAF" if left == LEAF else "BRANCH_LT" for left in lefts]
+        lists["nodes_featureids"] += tree["split_indices"]
+        lists["nodes_values"] += values
+        lists["nodes_truenodeids"] += [max(left, 0) for left in lefts]
+        lists["nodes_falsenodeids"] += [max(right, 0) for right in tree["right_children"]]
+        lists["nodes_missing_value_tracks_true"] += tree["default_left"]
+        lists["target_treeids"] += [number] * len(leaves)
+        lists["target_nodeids"] += leaves
+        lists["target_ids"] += [0] * len(leaves)
+        lists["target_weights"] += [values[leaf] for leaf in leaves]
     return lists

@@ -12,7 +12,7 @@ from sklearn.linear_model import Ridge
 from clinigate.contracts.progress import Progress
 from clinigate.inference.graphs import GraphWriter
 from clinigate.training.features import Matrix
-from clinigate.training.learners import Examples, Learner, one_core
+from clinigate.training.learners import Examples, Learner, linear, one_core
 
 PENALTIES = (0.1, 1.0, 10.0, 100.0)
 KNOTS = (0.25, 0.5, 0.75)
@@ -127,5 +127,7 @@ class Linear(Learner):
         return self.target.restore(self.regression.predict(self.terms.apply(features)))
 
     def export(self, graph: GraphWriter, features: str) -> str:
-        weighted = graph.add("MatMul", self.terms.export(graph, features), self.regression.coef_[:, None])
-        return self.target.export(graph, graph.add("Add", weighted, np.array([self.regression.intercept_])))
+        weights, intercept = self.regression.coef_[:, None], np.array([self.regression.intercept_])
+        return self.target.export(
+            graph, linear(graph, self.terms.export(graph, features), weights, intercept)
+        )

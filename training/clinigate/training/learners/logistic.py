@@ -1,40 +1,49 @@
 """Logistic regression, with a ridge penalty chosen on the validation part."""
 
+from copy import deepcopy
 from typing import Self
 
 import numpy as np
 import sklearn
+from scipy.sparse import csr_array
 from sklearn.linear_model import LogisticRegression
 
 from clinigate.contracts.progress import Progress
 from clinigate.inference.graphs import GraphWriter
 from clinigate.training.features import Matrix
-from clinigate.training.learners import Examples, Learner, best_of
+from clinigate.training.learners import Examples, Learner, best_of, linear
 
 # A weaker penalty would give a rare level with no events a risk near zero, and tuning would not notice.
 INVERSE_PENALTIES = (0.03, 0.1, 0.3, 1.0)
+# Where fewer features than this are not 0, as with many levels, Newton's steps are faster on a sparse matrix.
+SPARSE_SHARE = 0.06
 
 
 class Logistic(Learner):
     scaled = True
     keeps_gaps = False
 
-    def __init__(self, training: Examples, inverse_penalty: float) -> None:
-        self.regression = LogisticRegression(solver="newton-cholesky", tol=1e-8)
-        # Weighting the rows is the same as setting C, which scikit-learn 1.10 deprecates.
-        weights = np.full(len(training.outcomes), inverse_penalty)
-        self.regression.fit(training.features, training.outcomes, sample_weight=weights)
+    def __init__(self, regression: LogisticRegression, inverse_penalty: float) -> None:
+        self.regression = regression
         self.settings = {"C": inverse_penalty}
         self.libraries = {"scikit-learn": sklearn.__version__}
 
     @classmethod
     def fit(cls, training: Examples, validation: Examples, seed: int, progress: Progress) -> Self:
-        return best_of(INVERSE_PENALTIES, lambda each: cls(training, each), validation, progress)
+        dense = training.features
+        features = csr_array(dense) if np.count_nonzero(dense) < SPARSE_SHARE * dense.size else dense
+        regression = LogisticRegression(solver="newton-cholesky", tol=1e-8, warm_start=True)
+
+        def refit(inverse_penalty: float) -> Self:
+            # Weighting the rows is the same as setting C, which scikit-learn 1.10 deprecates.
+            regression.fit(features, training.outcomes, sample_weight=np.full(len(dense), inverse_penalty))
+            return cls(deepcopy(regression), inverse_penalty)
+
+        return best_of(INVERSE_PENALTIES, refit, validation, progress)
 
     def predict(self, features: Matrix) -> Matrix:
         return np.asarray(self.regression.predict_proba(features)[:, 1])
 
     def export(self, graph: GraphWriter, features: str) -> str:
-        # In 32 bits, the rounding of this sum would depend on the size of the batch.
-        weighted = graph.add("MatMul", features, self.regression.coef_.T)
-        return graph.add("Sigmoid", graph.add("Add", weighted, self.regression.intercept_))
+        log_odds = linear(graph, features, self.regression.coef_.T, self.regression.intercept_)
+        return graph.add("Sigmoid", log_odds)

@@ -11,7 +11,7 @@ from torch import nn
 from clinigate.contracts.progress import Progress
 from clinigate.inference.graphs import GraphWriter
 from clinigate.training.features import Matrix
-from clinigate.training.learners import Examples, Learner, best_of
+from clinigate.training.learners import Examples, Learner, best_of, linear
 from clinigate.training.learners.seeding import seeded
 
 UNITS = (32, 16)
@@ -51,8 +51,7 @@ class Network(Learner):
         values = features
         for layer in self.layers:
             if isinstance(layer, nn.Linear):
-                weighted = graph.add("MatMul", values, layer.weight.detach().numpy().T)
-                values = graph.add("Add", weighted, layer.bias.detach().numpy())
+                values = linear(graph, values, layer.weight.detach().numpy().T, layer.bias.detach().numpy())
             elif isinstance(layer, nn.ReLU):
                 values = graph.add("Relu", values)
         return graph.add("Sigmoid", values)

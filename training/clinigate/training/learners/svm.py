@@ -8,7 +8,7 @@ from sklearn.svm import LinearSVC
 from clinigate.contracts.progress import Progress
 from clinigate.inference.graphs import GraphWriter
 from clinigate.training.features import Matrix
-from clinigate.training.learners import Examples, Learner, best_of
+from clinigate.training.learners import Examples, Learner, best_of, linear
 from clinigate.training.learners.scaling import Scaling
 
 INVERSE_PENALTIES = (0.001, 0.01, 0.1)
@@ -34,5 +34,6 @@ class SupportVectors(Learner):
         return self.scaling.apply(self.machine.decision_function(features))
 
     def export(self, graph: GraphWriter, features: str) -> str:
-        weighted = graph.add("MatMul", features, self.machine.coef_.T)
-        return self.scaling.export(graph, graph.add("Add", weighted, self.machine.intercept_))
+        return self.scaling.export(
+            graph, linear(graph, features, self.machine.coef_.T, self.machine.intercept_)
+        )
