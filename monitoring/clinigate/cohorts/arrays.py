@@ -59,7 +59,10 @@ def plain(array: Arrow) -> Arrow:
         return strings([str(value or "") for value in array.to_pylist()])
     if pa.types.is_dictionary(array.type):
         array = array.cast(array.type.value_type)
-    return array.cast(pa.string()) if array.type in (pa.large_string(), pa.string_view()) else array
+    if array.type not in (pa.large_string(), pa.string_view()):
+        return array
+    # Cast from a slice, texts do not start at their buffer's start, and Arrow's ascii_lower garbles them.
+    return pa.concat_arrays([whole(array.cast(pa.string()))])
 
 
 def is_number(array: Arrow) -> bool:
