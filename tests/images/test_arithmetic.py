@@ -11,6 +11,7 @@ from clinigate.api.images.runner import Runner
 from clinigate.inference.images.graph import Seen
 from clinigate.inference.images.winograd import with_fewer_products
 from clinigate.inference.runtime import open_session
+from clinigate.training.imaging.precision import fold_stem
 
 RANDOM = np.random.default_rng(0)
 KERNEL, BIAS = RANDOM.normal(0, 0.03, (144, 128, 3, 3)).astype("f4"), RANDOM.normal(size=144).astype("f4")
@@ -31,7 +32,9 @@ def convolution(side, inputs=("x", "kernel", "bias"), opset=18, **attributes):
     return onnx.shape_inference.infer_shapes(model).SerializeToString()
 
 
-@pytest.mark.parametrize(("side", "biased"), [(1, True), (7, True), (8, False), (14, True), (28, True)])
+@pytest.mark.parametrize(
+    ("side", "biased"), [(1, True), (7, True), (8, False), (10, True), (14, True), (28, False)]
+)
 def test_a_rewritten_convolution_is_the_sum_that_defines_it(side, biased):
     graph = with_fewer_products(convolution(side, ["x", "kernel", "bias"][: 2 + biased]))
     assert "Conv" not in {node.op_type for node in onnx.load_model_from_string(graph).graph.node}
@@ -48,6 +51,25 @@ def test_a_rewritten_convolution_is_the_sum_that_defines_it(side, biased):
 )
 def test_any_other_convolution_is_left_alone(other):
     assert with_fewer_products(graph := convolution(14, **other)) == graph
+
+
+def test_a_resnets_first_convolution_is_the_same_on_blocks():
+    graph = helper.make_graph(
+        [helper.make_node("Conv", ["given", "kernel", "bias"], ["y"], strides=[2, 2], pads=[3] * 4)],
+        "stem",
+        [helper.make_tensor_value_info("given", TensorProto.FLOAT, ["films", 1, 20, 20])],
+        [helper.make_tensor_value_info("y", TensorProto.FLOAT, None)],
+        [
+            numpy_helper.from_array(RANDOM.normal(0, 0.1, (144, 1, 7, 7)).astype("f4"), "kernel"),
+            numpy_helper.from_array(BIAS, "bias"),
+        ],
+    )
+    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 18)], ir_version=8)
+    films = {"given": RANDOM.random((2, 1, 20, 20), "f4")}
+    [expected] = open_session(model.SerializeToString()).run(None, films)
+    fold_stem(model.graph)
+    assert model.graph.initializer[0].dims == [144, 4, 4, 4]
+    assert open_session(model.SerializeToString()).run(None, films)[0] == pytest.approx(expected, abs=1e-5)
 
 
 class Echo:

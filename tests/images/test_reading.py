@@ -1,6 +1,7 @@
 import io
 import struct
 import zlib
+from unittest import mock
 
 import gdcm
 import highdicom
@@ -109,6 +110,21 @@ def test_a_large_jpeg_reads_as_its_pixels_do_in_another_file(shape, mode):
         assert pixels_of(raw) == pytest.approx(pixels_of(other), abs=1e-5)
     in_one_step = np.asarray(Image.fromarray(decoded).resize((SIZE, SIZE), Image.BICUBIC)) / 255
     assert np.abs(pixels_of(raw) - in_one_step).mean() < 0.01
+
+
+@given(width=st.integers(96, 830), height=st.integers(96, 830), strip=st.integers(1, 99_999))
+@settings(max_examples=15)
+def test_strips_average_the_same_blocks_as_pillow_does_in_one_piece(width, height, strip):
+    levels = np.random.default_rng(strip).integers(0, 256, (height, width), np.uint8)
+    side = max(factor for factor in (1, 2, 4, 8) if min(width, height) >= 96 * factor)
+    whole = Image.fromarray(np.pad(levels, [(0, -height % side), (0, -width % side)], "edge").astype("f4"))
+    shown = whole.reduce(side).resize((SIZE, SIZE), Image.BICUBIC, (0, 0, width / side, height / side))
+    with mock.patch("clinigate.inference.images.film.PIXELS_A_STRIP", strip):
+        films = read_film(dicom(levels), SIZE), read_film(picture(levels, compress_level=0), SIZE)
+    for pixels, facts in films:
+        assert facts.brightness == pytest.approx(np.mean(shown) / 255, abs=1e-6)
+        inside = (pixels > 0) & (pixels < 1)
+        assert np.corrcoef(pixels[inside], np.asarray(shown)[inside])[0, 1] > 1 - 1e-8
 
 
 @pytest.mark.parametrize(

@@ -123,7 +123,8 @@ def _without_padding(shown: Pixels, stored: NDArray[Any], tags: Dataset) -> Pixe
     # Scanners write a negative value as unsigned, too.
     ends = np.array([value, value if (limit := tags.get("PixelPaddingRangeLimit")) is None else limit])
     low, high = np.sort(ends.astype(np.int16 if tags.PixelRepresentation else np.uint16)).tolist()
-    present = np.unique(stored[::4, ::4]).astype(int)
+    sample = stored[::4, ::4].ravel().astype(np.intp)
+    present = np.flatnonzero(np.bincount(sample - sample.min())) + sample.min()  # quicker than `unique`
     inside = (low <= present) & (present <= high)
     if inside.any():
         darkest = shown.take(present[~inside], mode="wrap").min(initial=255)

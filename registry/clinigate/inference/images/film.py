@@ -1,6 +1,7 @@
 """A film as the graph takes it, and the steps that are the same whatever file it came in."""
 
 from collections.abc import Callable
+from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,7 +19,7 @@ Levels = Callable[[int, int], NDArray[Any]]
 
 MOST_PIXELS = 40_000_000  # a 43 cm plate at 100 µm has 18.5 million
 SHORTEST_SIDE = 64
-ROWS_A_STRIP = 128
+PIXELS_A_STRIP = 1 << 19
 DARKEST_AND_LIGHTEST = (0.005, 0.995)  # not the extremes, which a burnt-in letter would set
 BLANK_SPAN = 1e-4
 
@@ -64,24 +65,26 @@ def _reduction(width: int, height: int, size: int) -> int:
     return next((factor for factor in (8, 4, 2) if min(width, height) >= 1.5 * size * factor), 1)
 
 
-def _reduced(levels: Levels, height: int, factor: int) -> Image.Image:
-    """Blocks averaged. Strips spare memory, and stay in the processor's cache."""
-    strips = [
-        _sums(_sums(levels(top, min(top + ROWS_A_STRIP, height)), factor).T, factor).T
-        * np.float32(factor**-2)
-        for top in range(0, height, ROWS_A_STRIP)
-    ]
-    return Image.fromarray(np.concatenate(strips))
+def _reduced(levels: Levels, width: int, height: int, factor: int) -> Image.Image:
+    """Blocks averaged, with no rounding. Strips spare memory, and stay in the processor's cache."""
+    step = factor * max(PIXELS_A_STRIP // (width * factor), 1)
+    rows = np.concatenate(
+        [_row_sums(levels(top, min(top + step, height)), factor) for top in range(0, height, step)]
+    )
+    rows = _in_whole_blocks(rows, factor, axis=1)
+    blocks = reduce(np.add, (rows[:, offset::factor] for offset in range(factor)))
+    return Image.fromarray(blocks * np.float32(factor**-2))
 
 
-def _sums(levels: NDArray[Any], factor: int) -> NDArray[Any]:
-    """Of each `factor` rows, with no rounding. A last, short block is made up with its last row."""
-    total: NDArray[Any] = levels[::factor].astype(np.uint16 if levels.dtype == np.uint8 else np.float32)
-    for offset in range(1, factor):
-        rows = levels[offset::factor]
-        total[: len(rows)] += rows
-        total[len(rows) :] += levels[-1]
-    return total
+def _row_sums(strip: NDArray[Any], factor: int) -> NDArray[Any]:
+    blocks = _in_whole_blocks(strip, factor, axis=0).reshape(-1, factor, strip.shape[1])
+    return np.asarray(blocks.sum(1, np.uint16 if strip.dtype == np.uint8 else np.float32))
+
+
+def _in_whole_blocks(levels: NDArray[Any], factor: int, axis: int) -> NDArray[Any]:
+    """A last, short block is made up with its last row or column."""
+    lacking = -levels.shape[axis] % factor
+    return np.append(levels, levels.take([-1] * lacking, axis), axis) if lacking else levels
 
 
 def finish(
@@ -89,7 +92,7 @@ def finish(
 ) -> Film:
     """The whole film is kept, since a crop would cut off the lungs' bases."""
     (width, height), factor = original, _reduction(*original, size)
-    picture = _reduced(levels, height, factor)
+    picture = _reduced(levels, width, height, factor)
     square = picture.resize((size, size), Image.Resampling.BICUBIC, (0, 0, width / factor, height / factor))
     shown = np.asarray(square) / np.float32(white)
     sample = np.sort(shown[::2, ::2], axis=None)

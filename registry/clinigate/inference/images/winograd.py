@@ -1,4 +1,4 @@
-"""A graph's 3 by 3 convolutions, rewritten to need about half the multiplications. They stay in 32 bits.
+"""A graph's 3 by 3 convolutions, rewritten to need fewer multiplications. They stay in 32 bits.
 
 On a CPU, ONNX Runtime's convolutions run at the processor's peak, so only less arithmetic is faster. This is
 Winograd's minimal filtering (Lavin and Gray 2016, doi:10.1109/CVPR.2016.435), which it does not have.
@@ -8,13 +8,16 @@ from typing import Any
 
 import numpy as np
 import onnx
+from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
-from onnx import helper, numpy_helper
+from onnx import helper
+
+from clinigate.inference.graphs import GraphWriter
 
 OPSET = 18
 POINTS = (0, 1, -1, 2, -0.5)  # these round least
 # Otherwise, moving between pixels and points costs more than it saves.
-FEWEST_CHANNELS, LONGEST_SIDE = 128, 32
+FEWEST_CHANNELS = 128
 PLAIN = {"pads": [1] * 4, "strides": [1, 1], "dilations": [1, 1], "group": 1}
 CHANNELS_LAST = [2, 3, 0, 1]  # to [rows, columns, films, channels], and back
 
@@ -29,7 +32,7 @@ def with_fewer_products(graph: bytes) -> bytes:
         value.name: [side.dim_value for side in value.type.tensor_type.shape.dim]
         for value in model.graph.value_info
     }
-    writer = _Writer(model.graph)
+    writer = GraphWriter("winograd_")
     for node in model.graph.node:
         if _suits(node, weights, shapes):
             made, taken = weights[node.input[1]].dims[:2]
@@ -40,6 +43,7 @@ def with_fewer_products(graph: bytes) -> bytes:
         return graph
     del model.graph.node[:]
     model.graph.node.extend(writer.nodes)
+    model.graph.initializer.extend(writer.constants)
     return bytes(model.SerializeToString())
 
 
@@ -52,69 +56,55 @@ def _suits(node: onnx.NodeProto, weights: dict[str, Any], shapes: dict[str, list
         kernel.data_type == onnx.TensorProto.FLOAT
         and kernel.dims[2:] == [3, 3]
         and min(kernel.dims[:2]) >= FEWEST_CHANNELS
-        and 0 < rows == columns <= LONGEST_SIDE
+        and 0 < rows == columns
         and "pads" in stated
         and all(stated.get(name, value) == value for name, value in PLAIN.items())
     )
 
 
-class _Writer:
-    def __init__(self, graph: onnx.GraphProto) -> None:
-        self._graph = graph
-        self.nodes: list[onnx.NodeProto] = []
-
-    def __call__(self, operator: str, *inputs: Any, **attributes: Any) -> str:
-        return self.several(1, operator, *inputs, **attributes)[0]
-
-    def several(self, count: int, operator: str, *inputs: Any, **attributes: Any) -> list[str]:
-        """An input is a value's name or a constant."""
-        names = [given if isinstance(given, str) else self._constant(given) for given in inputs]
-        outputs = [f"winograd_{len(self.nodes)}_{place}" for place in range(count)]
-        self.nodes.append(helper.make_node(operator, names, outputs, **attributes))
-        return outputs
-
-    def _constant(self, given: Any) -> str:
-        values, name = np.asarray(given), f"winograd_constant_{len(self._graph.initializer)}"
-        kind = np.float32 if values.dtype.kind == "f" else np.int64
-        self._graph.initializer.append(numpy_helper.from_array(values.astype(kind), name))
-        return name
-
-
-def _convolve(add: _Writer, node: onnx.NodeProto, made: int, taken: int, side: int) -> None:
+def _convolve(writer: GraphWriter, node: onnx.NodeProto, made: int, taken: int, side: int) -> None:
     # A small map has too few tiles to repay fetching the weights of large ones.
-    spread, of_kernel, gather = _transforms(side, 4 if side > 8 else 2)
-    points, source, (kernel, *bias) = len(of_kernel), node.input[0], node.input[1:]
+    tile = 4 if side > 8 else 2
+    (to_points, of_kernel, to_pixels), (in_tiles, in_map) = _transforms(tile), _places(side, tile)
+    add, points, (source, kernel, *bias) = writer.add, len(to_points), node.input
 
-    def in_parts(value: str, channels: int) -> list[str]:
-        """One matrix for each pair of points, since only a plain matrix's weights are packed at load."""
-        rows = add("Reshape", value, [-1, channels])
-        return add.several(points**2, "Split", rows, num_outputs=points**2)
+    def shaped(value: str, *shape: int) -> str:
+        return add("Reshape", value, np.array(shape))
 
-    taps = add("Reshape", add("Transpose", kernel, perm=[3, 2, 1, 0]), [9, -1])
-    kernels = in_parts(add("MatMul", np.kron(of_kernel, of_kernel), taps), made)
-
-    value = add("Reshape", add("Transpose", source, perm=CHANNELS_LAST), [side, side, -1])
-    value = add("Reshape", add("MatMul", spread, value), [side, points, -1])
-    value = add("MatMul", spread, add("Transpose", value, perm=[1, 0, 2]))
-    products = [add("MatMul", *pair) for pair in zip(in_parts(value, taken), kernels, strict=True)]
-    value = add("Reshape", add("Concat", *products, axis=0), [points, len(spread), -1])
-    value = add("Transpose", add("MatMul", gather, value), perm=[1, 0, 2])
-    value = add("MatMul", gather, add("Reshape", value, [side, len(spread), -1]))
-    value = add("Reshape", value, [side, side, -1, made])
+    taps = shaped(add("Transpose", kernel, perm=[2, 3, 1, 0]), 9, -1)
+    kernels = shaped(add("MatMul", of_kernel, taps), points, taken, made)
+    value = shaped(add("Transpose", source, perm=CHANNELS_LAST), side**2, -1)
+    value = add("Gather", add("Pad", value, np.array([0, 0, 1, 0])), in_tiles)
+    value = shaped(add("MatMul", to_points, shaped(value, points, -1)), points, -1, taken)
+    if side**2 > taken:
+        value = add("MatMul", value, kernels)
+    else:  # The weights outweigh the film, and only a plain matrix's are packed at load.
+        pairs = ([add("Gather", whole, np.array(at)) for whole in (value, kernels)] for at in range(points))
+        value = add("Concat", *(add("MatMul", *pair) for pair in pairs), axis=0)
+    value = add("MatMul", to_pixels, shaped(value, points, -1))
+    value = add("Gather", shaped(value, tile**2 * in_tiles[0, 0].size, -1, made), in_map)
     value = add("Add", value, *bias) if any(bias) else value
-    add.nodes.append(helper.make_node("Transpose", [value], node.output, perm=CHANNELS_LAST))
+    writer.nodes.append(helper.make_node("Transpose", [value], node.output, perm=CHANNELS_LAST))
 
 
-def _transforms(side: int, tile: int) -> tuple[NDArray[np.float64], ...]:
-    """Along one axis: from pixels to each tile's points, from a kernel to its points, and back to pixels."""
+def _transforms(tile: int) -> list[NDArray[np.float32]]:
+    """From a tile's pixels to its points, from a kernel to its points, and from points back to pixels."""
 
     def at_points(terms: int) -> NDArray[np.float64]:
         """A polynomial's values. The last point is infinity."""
         return np.vstack([np.vander(POINTS[: tile + 1], terms, increasing=True), np.eye(terms)[-1]])
 
+    along_one_axis = np.linalg.inv(at_points(tile + 2)).T, at_points(3), at_points(tile).T
+    return [np.kron(matrix, matrix).astype(np.float32) for matrix in along_one_axis]
+
+
+def _places(side: int, tile: int) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+    """Where in the map each tile finds its pixels, and where among the tiles the map finds its results."""
     tiles = -(-side // tile)
-    spread, gather = np.zeros((tile + 2, tiles, tiles * tile + 2)), np.zeros((tiles * tile, tile + 2, tiles))
-    for place, start in enumerate(range(0, side, tile)):
-        spread[:, place, start : start + tile + 2] = np.linalg.inv(at_points(tile + 2)).T
-        gather[start : start + tile, :, place] = at_points(tile).T
-    return spread[..., 1 : side + 1].reshape(-1, side), at_points(3), gather[:side].reshape(side, -1)
+    # The place after the last holds zeros.
+    padded = np.pad(
+        np.arange(side**2).reshape(side, side), (1, tiles * tile - side + 1), constant_values=side**2
+    )
+    windows = sliding_window_view(padded, (tile + 2, tile + 2))[::tile, ::tile]
+    results = np.arange((tiles * tile) ** 2).reshape(tile, tile, tiles, tiles).transpose(2, 0, 3, 1)
+    return windows.transpose(2, 3, 0, 1), results.reshape(tiles * tile, -1)[:side, :side]

@@ -1,6 +1,5 @@
 """A multipart body, taken apart in memory: a film must never touch the disk."""
 
-import io
 from typing import Any, NamedTuple
 
 from multipart import MultipartError, MultipartSegment, PushMultipartParser, parse_options_header  # type: ignore[import-untyped]
@@ -13,9 +12,8 @@ from clinigate.inference.records import BadRecord, Fault
 
 LARGEST_FIELD = 1 << 16
 MOST_PARTS = 16
-NO_INPUTS = "an image model takes only the film; send age or view in `attributes`"
 REMEDIES = {
-    "inputs": NO_INPUTS,
+    "inputs": "an image model takes only the film; send age or view in `attributes`",
     "explain": "a film has no inputs to share its risk between; send heatmap=true",
 }
 
@@ -65,16 +63,16 @@ def _attributes(text: str | None) -> dict[str, Any]:
 
 
 def _parts(body: bytes, boundary: str) -> dict[str, bytes]:
-    parts: dict[str, io.BytesIO] = {}
+    parts: dict[str, list[bytes]] = {}
     name = ""
     with PushMultipartParser(boundary, max_segment_count=MOST_PARTS) as parser:
         for event in parser.parse(body):
             if isinstance(event, MultipartSegment):
                 if (name := event.name) in parts:
                     raise BadRecord([Fault(name[:64], "was sent twice; send one film in each request")])
-                parts[name] = io.BytesIO()
+                parts[name] = []
             elif event:
-                parts[name].write(event)
-                if name != "file" and parts[name].tell() > LARGEST_FIELD:
+                parts[name].append(event)
+                if name != "file" and sum(map(len, parts[name])) > LARGEST_FIELD:
                     raise BadRecord([Fault(name[:64], "is too long; send the film as `file`")])
-    return {name: part.getvalue() for name, part in parts.items()}
+    return {name: b"".join(pieces) for name, pieces in parts.items()}

@@ -7,8 +7,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from types import SimpleNamespace
 
+import numpy as np
 import onnx
-from onnx import numpy_helper
+from onnx import helper, numpy_helper
 
 from clinigate.contracts.errors import BadInput
 from clinigate.inference.images.film import Pixels
@@ -39,6 +40,7 @@ def to_int8(graph: bytes, films: Sequence[Pixels]) -> bytes:
             # A transformer has a few huge values, which no one fixed range suits.
             tool.quantize_dynamic(model, path, ["MatMul"], **WEIGHTS)
         else:
+            fold_stem(model.graph)
             tool.quantize_static(
                 model,
                 path,
@@ -49,6 +51,24 @@ def to_int8(graph: bytes, films: Sequence[Pixels]) -> bytes:
                 **WEIGHTS,
             )
         return _without_drift(graph, path.read_bytes(), films)
+
+
+def fold_stem(graph: onnx.GraphProto) -> None:
+    """A ResNet's first convolution, as the same one on 2 by 2 blocks: INT8 is slow on one channel."""
+    place, stem = next(pair for pair in enumerate(graph.node) if pair[1].op_type == "Conv")
+    kernel = next(tensor for tensor in graph.initializer if tensor.name == stem.input[1])
+    stated = {attribute.name: attribute.ints for attribute in stem.attribute}
+    if (kernel.dims[1:], stated.get("strides"), stated.get("pads")) != ([1, 7, 7], [2, 2], [3] * 4):
+        return
+    even = np.pad(numpy_helper.to_array(kernel)[:, 0], [(0, 0), (1, 0), (1, 0)])
+    folded = even.reshape(-1, 4, 2, 4, 2).transpose(0, 2, 4, 1, 3).reshape(-1, 4, 4, 4)
+    kernel.CopyFrom(numpy_helper.from_array(folded, kernel.name))
+    blocks = helper.make_node("SpaceToDepth", stem.input[:1], ["blocks"], "blocks", blocksize=2)
+    stem.CopyFrom(
+        helper.make_node("Conv", ["blocks", *stem.input[1:]], stem.output, stem.name, pads=[2, 2, 1, 1])
+    )
+    graph.node.insert(place, blocks)
+    del graph.value_info[:]  # it has the kernel's old shape
 
 
 def _without_drift(original: bytes, rounded: bytes, films: Sequence[Pixels]) -> bytes:
