@@ -1,4 +1,4 @@
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -32,6 +32,8 @@ if TYPE_CHECKING:
 
 app = typer.Typer()
 
+# Every other option goes to the sdk under its own name.
+OF_THE_COMMAND = ("arguments", "measurements", "as_json")
 UPDATES = {
     "none": "no change",
     "intercept": "a new intercept",
@@ -67,17 +69,16 @@ def recalibrate(
     as_json: AsJson = False,
 ) -> None:
     """Correct a model's risks as a new version, or map a vendor's scores to local risk."""
-    options: dict[str, Any] = {"outcome": outcome, "positive": positive, "patient": patient, "plan": plan}
-    options |= {"time": time, "since": since, "until": until}
-    options |= {"sheet": sheet, "date_order": date_order, "decimal": decimal}
+    given = {name: value for name, value in locals().items() if value is not None}
+    options = {name: value for name, value in given.items() if name not in OF_THE_COMMAND}
     match arguments:
         case [file] if encounter is None and measurements is None:
-            mapping = sdk.recalibrate_scores(file, score=score, scale=scale, **options)
+            mapping = sdk.recalibrate_scores(file, **options)
             print_json(mapping) if as_json else _describe_mapping(mapping)
         case [model, file] if score is None and scale is None:
             with progress("Reading") as advance:
                 data = sdk.Measured(file, measurements) if measurements else file
-                result = sdk.recalibrate(model, data, encounter=encounter, progress=advance, **options)
+                result = sdk.recalibrate(model, data, progress=advance, **options)
             print_json(result) if as_json else _describe_version(result)
         case _:
             raise sdk.BadInput(

@@ -1,5 +1,4 @@
 from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -27,6 +26,15 @@ from clinigate.cli.output import AsJson, print_json, progress, say
 from clinigate.cli.verdicts import print_validation
 
 app = typer.Typer()
+
+# Every other option goes to the sdk under its own name.
+OF_THE_COMMAND = ("file", "measurements", "check", "as_json")
+PLURALS = {
+    "subgroup": "subgroups",
+    "threshold": "thresholds",
+    "sensitivity": "sensitivities",
+    "alert_budget": "alert_budgets",
+}
 
 
 @app.command()
@@ -102,46 +110,12 @@ def validate(
     as_json: AsJson = False,
 ) -> None:
     """Test a model, or anyone's scores, on your own past patients, and give a verdict."""
+    given = {PLURALS.get(name, name): value for name, value in locals().items() if value is not None}
+    options = {name: value for name, value in given.items() if name not in OF_THE_COMMAND}
+    data = sdk.Measured(file, measurements) if file and measurements else file
     test: Callable[..., Any] = sdk.validate_findings if model and sdk.family_members(model) else sdk.validate
-    run = partial(
-        test,
-        sdk.Measured(file, measurements) if file and measurements else file,
-        model=model,
-        from_log=from_log,
-        score=score,
-        outcome=outcome,
-        positive=positive,
-        scale=scale,
-        quantity=quantity,
-        patient=patient,
-        encounter=encounter,
-        time=time,
-        since=since,
-        until=until,
-        period=period,
-        subgroups=subgroup or (),
-        thresholds=threshold or (),
-        sensitivities=sensitivity or (),
-        alert_budgets=alert_budget or (),
-        compare=compare,
-        compare_scale=compare_scale,
-        reference=reference,
-        events=events,
-        onset=onset,
-        horizon_hours=horizon_hours or (),
-        silence_hours=silence_hours,
-        development_auc=development_auc,
-        site=site,
-        sheet=sheet,
-        date_order=date_order,
-        decimal=decimal,
-        min_cell=min_cell,
-        plan=plan,
-        out=out,
-        cluster=cluster,
-    )
     with progress("Reading") as advance:
-        result = run(progress=advance)
+        result = test(data, progress=advance, **options)
     if as_json:
         print_json(result)
     elif findings := getattr(result, "findings", None):

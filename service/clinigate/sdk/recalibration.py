@@ -1,18 +1,18 @@
 """Correcting a model's risks to this site's patients."""
 
 import shlex
-from datetime import date
 from pathlib import Path
+from typing import Unpack
 
 from clinigate.cohorts import Data, read_cohort
 from clinigate.contracts.errors import BadInput, Refused
 from clinigate.contracts.fingerprints import event_fingerprints
-from clinigate.contracts.manifest import Recalibration
+from clinigate.contracts.manifest import Manifest, Recalibration
 from clinigate.contracts.plan import Plan
 from clinigate.contracts.progress import Progress, quietly
 from clinigate.sdk.films import with_films
+from clinigate.sdk.options import ModelOptions, ScoreOptions, plan_with
 from clinigate.validation.films import scores_in
-from clinigate.validation.planning import combine_plan
 from clinigate.validation.recalibration import (
     Recalibrated,
     ScoreMapping,
@@ -32,18 +32,9 @@ def recalibrate(
     data: Data,
     *,
     plan: Plan | Path | str | None = None,
-    outcome: str | None = None,
-    positive: str | None = None,
-    patient: str | None = None,
-    encounter: str | None = None,
-    time: str | None = None,
-    since: date | str | None = None,
-    until: date | str | None = None,
-    sheet: str | None = None,
-    date_order: str | None = None,
-    decimal: str | None = None,
     progress: Progress = quietly,
     home: Path | str | None = None,
+    **options: Unpack[ModelOptions],
 ) -> Recalibrated:
     """Choose a correction for `NAME@VERSION` by closed testing, and register it as a new version.
 
@@ -54,40 +45,11 @@ def recalibrate(
     from clinigate.sdk.site import open_registry
     from clinigate.training.correction import corrected_version
 
-    plan = combine_plan(
-        plan,
-        outcome=outcome,
-        positive=positive,
-        patient=patient,
-        encounter=encounter,
-        time=time,
-        since=since,
-        until=until,
-        sheet=sheet,
-        date_order=date_order,
-        decimal=decimal,
-    )
-    plan = plan.model_copy(update=UNUSED | {"score": None, "scale": None})
+    plan = plan_with(plan, options, ModelOptions).model_copy(update=UNUSED | {"score": None, "scale": None})
     registry = open_registry(home)
     version = registry.find(model)
     parent = registry.load(version)
-    if vendor := parent.manifest.vendor:
-        raise BadInput(
-            f"{version} is a vendor's model, which Clinigate cannot change. For a table from its scores to "
-            f"local risks: clinigate recalibrate FILE --score {shlex.quote(vendor.score)} --scale "
-            f"{vendor.scale} --outcome {shlex.quote(parent.manifest.outcome.column)}"
-        )
-    if parent.manifest.points:
-        raise Refused(
-            f"{version} gives points, which have no calibration to correct. For a table from its points to "
-            f"local risks: clinigate score {version} FILE --out scored.csv, and then clinigate recalibrate "
-            f"scored.csv --score value --scale points --outcome {shlex.quote(parent.manifest.outcome.column)}"
-        )
-    if parent.manifest.quantity:
-        raise BadInput(
-            f"{version} estimates a quantity, and only risks are recalibrated. To fit your own patients' "
-            "measurements, run `clinigate train` with a recipe for that quantity."
-        )
+    _require_own_risks(str(version), parent.manifest)
     data = with_films(data, plan, [parent], registry, None, progress)
     cohort = with_patient_ids(score_cohort(data, plan, parent, registry.fitted_patients(parent.manifest)))
     if cohort.scale == "points":
@@ -126,37 +88,31 @@ def recalibrate(
     return Recalibrated(**dict(correction), model=child.model, version=child.version, parent=str(version))
 
 
+def _require_own_risks(version: str, manifest: Manifest) -> None:
+    if vendor := manifest.vendor:
+        raise BadInput(
+            f"{version} is a vendor's model, which Clinigate cannot change. For a table from its scores to "
+            f"local risks: clinigate recalibrate FILE --score {shlex.quote(vendor.score)} --scale "
+            f"{vendor.scale} --outcome {shlex.quote(manifest.outcome.column)}"
+        )
+    if manifest.points:
+        raise Refused(
+            f"{version} gives points, which have no calibration to correct. For a table from its points to "
+            f"local risks: clinigate score {version} FILE --out scored.csv, and then clinigate recalibrate "
+            f"scored.csv --score value --scale points --outcome {shlex.quote(manifest.outcome.column)}"
+        )
+    if manifest.quantity:
+        raise BadInput(
+            f"{version} estimates a quantity, and only risks are recalibrated. To fit your own patients' "
+            "measurements, run `clinigate train` with a recipe for that quantity."
+        )
+
+
 def recalibrate_scores(
-    data: Data,
-    *,
-    score: str | None = None,
-    outcome: str | None = None,
-    scale: str | None = None,
-    positive: str | None = None,
-    patient: str | None = None,
-    time: str | None = None,
-    since: date | str | None = None,
-    until: date | str | None = None,
-    sheet: str | None = None,
-    date_order: str | None = None,
-    decimal: str | None = None,
-    plan: Plan | Path | str | None = None,
+    data: Data, *, plan: Plan | Path | str | None = None, **options: Unpack[ScoreOptions]
 ) -> ScoreMapping:
     """The mapping from anyone's probabilities, percentages or points to local risk. Nothing is stored."""
-    plan = combine_plan(
-        plan,
-        score=score,
-        outcome=outcome,
-        scale=scale,
-        positive=positive,
-        patient=patient,
-        time=time,
-        since=since,
-        until=until,
-        sheet=sheet,
-        date_order=date_order,
-        decimal=decimal,
-    )
+    plan = plan_with(plan, options, ScoreOptions)
     if plan.quantity:
         raise BadInput(f"The plan is for {plan.quantity.name}, a quantity, and only risks are recalibrated.")
     if not plan.score or not plan.outcome:

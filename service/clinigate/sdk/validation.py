@@ -1,28 +1,28 @@
 """Testing a model, or anyone's scores, on a site's own patients."""
 
 from collections.abc import Callable, Sequence
-from datetime import date
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Unpack
 
-from clinigate.cohorts import Data, column_names, find_column, write_left_out
-from clinigate.contracts.errors import BadInput, NotFound
+from clinigate.cohorts import Data, write_left_out
+from clinigate.contracts.errors import BadInput
 from clinigate.contracts.files import replacing
 from clinigate.contracts.plan import Plan
 from clinigate.contracts.progress import Progress, quietly
 from clinigate.monitoring.references import reference_of
+from clinigate.sdk.candidates import candidate_named, registry_at, rival_of
 from clinigate.sdk.films import with_films
 from clinigate.sdk.folders import check_folder
+from clinigate.sdk.options import ValidationOptions, plan_with
 from clinigate.validation.analysis import analyse
-from clinigate.validation.planning import combine_plan, patient_rules
+from clinigate.validation.planning import patient_rules
 from clinigate.validation.quantities.analysis import analyse_quantity, check_choices, only_measured
 from clinigate.validation.quantities.result import AnyValidation
 from clinigate.validation.study import Candidate, Study
 from clinigate.validation.vendors import of_vendor
 
 if TYPE_CHECKING:
-    from clinigate.registry import Registry
     from clinigate.sdk.jobs import Run
     from clinigate.sdk.site import Home
 
@@ -32,6 +32,7 @@ OUTPUTS = REPORT, JSON, LEFT_OUT, EVENTS_LEFT_OUT = (
     "left-out.csv",
     "left-out-events.csv",
 )
+OF_A_FILE = ("score", "outcome", "scale", "compare", "positive", "patient", "encounter", "time")
 
 
 def validate(
@@ -39,40 +40,17 @@ def validate(
     *,
     model: str | None = None,
     from_log: bool = False,
-    score: str | None = None,
-    outcome: str | None = None,
-    positive: str | None = None,
-    scale: str | None = None,
-    quantity: str | None = None,
-    patient: str | None = None,
-    encounter: str | None = None,
-    time: str | None = None,
-    since: date | str | None = None,
-    until: date | str | None = None,
     subgroups: Sequence[str] = (),
-    period: str | None = None,
     thresholds: Sequence[float | str] = (),
-    sensitivities: Sequence[float] = (),
-    alert_budgets: Sequence[float] = (),
-    compare: str | None = None,
-    compare_scale: str | None = None,
     reference: "Data | None" = None,
     events: "Data | None" = None,
-    onset: str | None = None,
-    horizon_hours: Sequence[float] = (),
-    silence_hours: float | None = None,
-    development_auc: float | None = None,
-    site: str | None = None,
-    sheet: str | None = None,
-    date_order: str | None = None,
-    decimal: str | None = None,
-    min_cell: int | None = None,
     plan: Plan | Path | str | None = None,
     out: Path | str | None = None,
     cluster: str | None = None,
     progress: Progress = quietly,
     home: "Home" = None,
     job: "Run | None" = None,
+    **options: Unpack[ValidationOptions],
 ) -> AnyValidation:
     """Test a model on a cohort, a file or a DataFrame, and give a verdict.
 
@@ -83,57 +61,33 @@ def validate(
     For a model of a quantity, or with a `quantity` such as "egfr", `outcome` is the measured column and the
     result is a `QuantityValidation`.
 
-    Other arguments override the field of the same name in `plan`, except that `subgroups` add to the plan's
-    or the manifest's. The first of `thresholds` is the chosen one. `compare` is a column or another model.
+    `options` override the field of the same name in `plan`: score, scale, outcome, positive, quantity,
+    patient, encounter, time, since, until, period, sensitivities, alert_budgets, compare, compare_scale,
+    onset, horizon_hours, silence_hours, development_auc, site, sheet, date_order, decimal and min_cell.
+    `subgroups` add to the plan's or the manifest's. The first of `thresholds` is the chosen one. `compare`
+    is a column or another model.
+
     `out` is a folder for report.html, report.json and the list of rows left out. `job` is for the server.
     For a model that reads films, `data` holds their paths, and `cluster` may name a Dask scheduler.
 
     Raises `BadInput`, or `Refused` if the model was fitted on this cohort. A failed test is not an error.
     """
-    chosen = combine_plan(
-        plan,
-        score=score,
-        outcome=outcome,
-        positive=positive,
-        scale=scale,
-        quantity=quantity,
-        patient=patient,
-        encounter=encounter,
-        time=time,
-        since=since,
-        until=until,
-        period=period,
-        sensitivities=sensitivities,
-        alert_budgets=alert_budgets,
-        compare=compare,
-        compare_scale=compare_scale,
-        onset=onset,
-        horizon_hours=horizon_hours,
-        silence_hours=silence_hours,
-        development_auc=development_auc,
-        site=site,
-        sheet=sheet,
-        date_order=date_order,
-        decimal=decimal,
-        min_cell=min_cell,
-    )
-    candidate = _candidate(model, home) if model else None
+    chosen = plan_with(plan, options, ValidationOptions)
+    candidate = candidate_named(model, home) if model else None
     check_choices(
         chosen, candidate.model.manifest if candidate else None, bool(thresholds), events is not None
     )
     if from_log:
-        _check_log(
-            candidate, data, events, score, outcome, scale, compare, positive, patient, encounter, time
-        )
+        _check_log(candidate, data, events, *map(options.get, OF_A_FILE))
     elif not (candidate and candidate.model.manifest.vendor):
-        _check_choice(chosen, model, bool(score or scale), events is not None)
+        _check_choice(chosen, model, bool(options.get("score") or options.get("scale")), events is not None)
     if out is not None:
         check_folder(Path(out), OUTPUTS, [data, events, reference, plan])
     subgroups = [subgroups] if isinstance(subgroups, str) else subgroups
     if from_log and candidate:
         from clinigate.monitoring.feeds.silent_runs import of_log  # it loads pandas
 
-        study = of_log(_registry(home), candidate, chosen, subgroups, thresholds)
+        study = of_log(registry_at(home), candidate, chosen, subgroups, thresholds)
     else:
         # An upload must never make the server open the paths in it.
         films = None if job else partial(_with_films, cluster, progress, home)
@@ -167,7 +121,7 @@ def _of_file(
 ) -> Study:
     if data is None:
         raise BadInput("Give a FILE of past patients, or --model NAME@VERSION --from-log.")
-    rival = _rival(data, plan, candidate, events is not None, home)
+    rival = rival_of(data, plan, candidate, events is not None, home)
     plan = plan.model_copy(update={"compare": None}) if rival else plan
     data = films(data, plan, [one for one in (candidate, rival) if one]) if films else data
     if candidate and candidate.model.manifest.vendor:
@@ -186,7 +140,7 @@ def _with_films(
     cluster: str | None, progress: Progress, home: "Home", data: Data, plan: Plan, candidates: list[Candidate]
 ) -> Data:
     models = [candidate.model for candidate in candidates]
-    return with_films(data, plan, models, _registry(home), cluster, progress) if models else data
+    return with_films(data, plan, models, registry_at(home), cluster, progress) if models else data
 
 
 def _check_log(candidate: Candidate | None, *of_a_file: object) -> None:
@@ -223,63 +177,12 @@ def _check_choice(plan: Plan, model: str | None, names_scores: bool, repeated: b
         )
 
 
-def _registry(home: "Home") -> "Registry":
-    # Imported late: testing a column of scores needs neither the database nor ONNX Runtime.
-    from clinigate.sdk.site import open_registry
-
-    return open_registry(home)
-
-
-def _candidate(name: str, home: "Home") -> Candidate:
-    registry = _registry(home)
-    version = registry.find(name)
-    model = registry.load(version)
-    fitted = registry.fitted_patients(model.manifest)
-    return Candidate(
-        name=version.model,
-        version=version.version,
-        sha256=version.sha256,
-        model=model,
-        fitted=fitted,
-        fitted_events=registry.fitted_events(model.manifest),
-        fitted_here=bool(fitted) or version.origin not in ("imported", "vendor", "published"),
-        times_tested=len(registry.validations(version)),
-    )
-
-
-def _rival(
-    data: Data, plan: Plan, tested: Candidate | None, repeated: bool, home: "Home"
-) -> Candidate | None:
-    """The model or published rule to compare with, unless `compare` names a column."""
-    if not plan.compare or repeated:
-        return None
-    known = [name for name in (plan.compare, plan.score, plan.outcome) if name]
-    # A model may be named after its outcome, as `osa` is, and the outcome is no comparator.
-    outcomes = [plan.outcome or "", tested.model.manifest.outcome.column if tested else ""]
-    is_outcome = find_column(plan.compare, outcomes)
-    if not is_outcome and find_column(plan.compare, column_names(data, plan, known)):
-        return None
-    try:
-        return _candidate(plan.compare, home)
-    except NotFound as error:
-        if is_outcome:
-            raise BadInput(f"{is_outcome} is the outcome, so it cannot also predict it. {error}") from None
-        from clinigate.training.rules import RULES, load_rule
-
-        if (name := plan.compare.casefold()) in RULES:
-            return Candidate(name, 0, "", load_rule(name), frozenset(), b"", False, 0)
-        raise BadInput(
-            f"Nothing to compare with: the file has no column {plan.compare!r}. {error} "
-            f"Published rules: {', '.join(RULES)}."
-        ) from None
-
-
 def _record(
     study: Study, result: AnyValidation, home: "Home", also: Callable[..., None] | None = None
 ) -> None:
     from clinigate.registry.site_codes import codes_tested
 
-    registry = _registry(home)
+    registry = registry_at(home)
     version = registry.find(result.model.title)
     codes, doubts = codes_tested(registry, version, result.cohort.sha256, study.prediction_ids is not None)
     registry.record_validation(
@@ -303,7 +206,7 @@ def _note_export(study: Study, home: "Home") -> None:
     """The list of rows left out of a silent run names predictions."""
     from clinigate.store import audit
 
-    audit.note(_registry(home).store, "export rows left out", str(study.candidate))
+    audit.note(registry_at(home).store, "export rows left out", str(study.candidate))
 
 
 def _write(out: Path, study: Study, result: AnyValidation) -> None:
