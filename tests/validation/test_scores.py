@@ -7,6 +7,7 @@ import sys
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.metrics import roc_auc_score
 
 from clinigate import sdk
 from clinigate.contracts.plan import Plan
@@ -39,6 +40,28 @@ def test_what_does_not_exist_has_a_reason(validate, patients):
     }
     assert result["periods"]["2025-02"]["auc"] == {"estimate": None, "reason": "there are no events"}
     assert set(result["periods"]["2025-01"]["auc"]) == {"estimate", "ci"}
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(("scale", "tiny"), [("probability", 1000), ("probability", 800), ("points", 999)])
+def test_the_smallest_numbers_keep_their_order(validate, patients, tmp_path, scale, tiny):
+    table = patients(1000).sort_values("risk")
+    auc = roc_auc_score(table.outcome, table.risk)
+    table["risk"] *= np.where(np.arange(1000) < tiny, 1e-310, 1)
+    assert validate(table, scale=scale, out=tmp_path).overall.auc.estimate == pytest.approx(auc)
+
+
+def test_risks_that_differ_only_by_rounding_cannot_be_corrected(patients):
+    table = patients(2000, patient=np.arange(2000) // 2).assign(risk=lambda rows: 0.3 + rows.risk * 1e-14)
+    with pytest.raises(sdk.Refused, match="every patient has the same score"):
+        sdk.recalibrate_scores(table, score="risk", outcome="outcome", patient="patient")
+
+
+def test_an_option_that_a_function_does_not_take_is_refused(validate, patients):
+    with pytest.raises(sdk.BadInput, match="no option subgroup"):
+        validate(patients(100), subgroup=["sex"])
+    with pytest.raises(sdk.BadInput, match="no option score"):
+        sdk.recalibrate("readmission@1", patients(100), score="risk")
 
 
 def test_blanks_in_a_subgroup_are_a_level(validate, patients):

@@ -9,7 +9,7 @@ import numpy as np
 from clinigate.stats.logistic import Fit, fit_intercept, fit_line
 from clinigate.stats.measure import Measure
 from clinigate.stats.patients import ONE_PATIENT, Floats, dot, standard_error
-from clinigate.stats.sample import Rest, Sample
+from clinigate.stats.sample import NEXT_TO_NOTHING, Rest, Sample
 from clinigate.stats.shares import wilson
 
 NO_FIT = "the scores all but separate events from non-events, so the fit does not settle"
@@ -63,7 +63,7 @@ def oe_with_influence(sample: Sample, rest: Rest | None = None) -> tuple[Measure
     if rest:
         shares[rest.group.places], places = 0, places[rest.among_events]
     expected = float(shares.sum())
-    if expected < 1e-100:
+    if expected < NEXT_TO_NOTHING:
         return Measure.undefined("every risk is 0, so no events are expected"), None
     ratio = who.events / expected
     if reason := who.one_class or (who.too_few_patients if sample.patients else None):

@@ -10,6 +10,8 @@ from numpy.typing import ArrayLike
 from clinigate.stats.patients import Flags, Floats, Indexes, Patients, places_by_code
 
 CLIP = 1e-6
+NEXT_TO_NOTHING = 1e-100  # dividing by less could overflow
+SAME_SCORE = "every patient has the same score"
 NOT_RISKS = "the scores are not risks"
 
 
@@ -129,7 +131,7 @@ class Sample(Headcount):
         if self.one_class:
             return self.one_class
         if values[0] == values[-1]:
-            return "every patient has the same score"
+            return SAME_SCORE
         events = values[self.event_places[[0, -1]]]
         others = values[[self.outcomes.argmin(), self.n - 1 - self.outcomes[::-1].argmin()]]
         if events[0] < others[1] and others[0] < events[1]:

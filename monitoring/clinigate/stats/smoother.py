@@ -8,7 +8,7 @@ import numpy as np
 
 from clinigate.stats.measure import Measure, Z
 from clinigate.stats.patients import Floats, Patients, dot
-from clinigate.stats.sample import Sample
+from clinigate.stats.sample import NEXT_TO_NOTHING, Sample
 
 EXACT_ROWS = 20_000
 RUNS = 4096
@@ -49,6 +49,9 @@ class _Window(NamedTuple):
 
 
 def calibration_curve(sample: Sample) -> CalibrationCurve:
+    if not sample.not_risks and sample.n and sample.scores[0] < NEXT_TO_NOTHING:
+        risks = np.where(sample.scores < NEXT_TO_NOTHING, 0, sample.scores)
+        sample = Sample(risks, sample.outcomes, sample.rows, sample.patients, None)
     if reason := sample.not_risks or sample.no_overlap(sample.scores):
         undefined = Measure.undefined(reason)
         return CalibrationCurve(undefined, undefined, undefined, undefined)

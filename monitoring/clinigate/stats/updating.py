@@ -10,7 +10,7 @@ from clinigate.stats.calibration import NO_FIT, coefficient
 from clinigate.stats.logistic import Fit, deviance, fit_intercept, fit_line, risks_along
 from clinigate.stats.measure import Measure
 from clinigate.stats.patients import Floats, dot
-from clinigate.stats.sample import Sample, logit
+from clinigate.stats.sample import CLIP, SAME_SCORE, Sample, logit
 
 Update = Literal["none", "intercept", "intercept_and_slope"]
 CLEARLY_BETTER = 4  # in deviance: a likelihood about seven times as high
@@ -74,6 +74,8 @@ def closed_test(sample: Sample, alpha: float = 0.05) -> ClosedTest | str:
     reason = sample.not_risks or sample.no_overlap(sample.logits)
     if reason := reason or (sample.too_few_patients if sample.patients else None):
         return reason
+    if sample.logits[-1] - sample.logits[0] < CLIP:  # no slope can be told from the intercept
+        return SAME_SCORE
     shift, line = fit_intercept(sample), fit_line(sample, sample.logits)
     if not shift or not line:
         return NO_FIT

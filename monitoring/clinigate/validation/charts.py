@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from clinigate import stats
+from clinigate.stats.sample import NEXT_TO_NOTHING
 from clinigate.validation.result import Bin, CalibrationPoint, Charts, DecisionPoint, RocPoint
 from clinigate.validation.small_cells import small
 
@@ -83,7 +84,7 @@ def _distribution(sample: stats.Sample, min_cell: int) -> list[Bin]:
     if len(scores) < max(min_cell, 1):
         return []
     low, high = scores[int(0.002 * len(scores))], scores[int(0.998 * len(scores))]
-    width = _round_width((high - low) / BINS or 0.01)
+    width = _round_width((high - low) / BINS if high - low > NEXT_TO_NOTHING else 0.01)
     inner = np.arange(math.floor(low / width) + 1, math.floor(high / width) + 1)
     ends = math.floor(scores[0] / width), max(math.ceil(scores[-1] / width), math.floor(high / width) + 1)
     edges = np.array([float(f"{step * width:.12g}") for step in (ends[0], *inner, ends[1])])
