@@ -28,6 +28,9 @@ def test_the_chain_is_the_one_that_the_docs_describe(home, cli):
         text = json.dumps([link, *said, json.loads(details)], sort_keys=True)
         link = hashlib.sha256(text.encode()).hexdigest()
     assert cli("audit", "verify", "--json").json == {"entries": 4, "sha256": link}
+    assert [entry["subject"] for entry in cli("audit", "list", "--last", 1, "--json").json["entries"]] == [
+        "Zoë"
+    ]
 
 
 @pytest.mark.parametrize(

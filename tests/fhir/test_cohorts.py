@@ -53,7 +53,7 @@ def test_the_command_recovers_the_rows_that_an_export_was_made_from(cli, tmp_pat
     followed = truth[truth.pop("discharge_date") <= "2024-12-02T00:00:00+00:00"].sort_index()
     found = pd.read_parquet(out).set_index("encounter_id").sort_index()
     pd.testing.assert_frame_equal(found[followed.columns], followed, check_dtype=False, rtol=1e-11)
-    assert written["left_out"] == {"follow-up has not finished": len(truth) - len(followed)}
+    assert written["excluded"] == {"follow-up has not finished": len(truth) - len(followed)}
     assert (written["rows"], written["events"]) == (len(followed), followed["readmitted"].sum())
     assert out.stat().st_mode & 0o077 == 0
     with pytest.raises(sdk.BadInput, match="exists"):
@@ -148,7 +148,7 @@ def test_each_stay_that_is_left_out_is_counted(convert):
     written, rows = convert(resources)
     assert rows[["length_of_stay", "readmitted"]].T.to_dict("list") == {"moved": [7, 0]}
     assert written.joined_encounters == 1
-    assert {reason.split("|")[-1]: count for reason, count in written.left_out.items()} == {
+    assert {reason.split("|")[-1]: count for reason, count in written.excluded.items()} == {
         "follow-up has not finished": 2,
         "died in hospital": 1,
         "transferred to a hospital outside the export": 1,
@@ -160,7 +160,7 @@ def test_each_stay_that_is_left_out_is_counted(convert):
 
 def test_with_no_manifest_follow_up_ends_at_the_last_encounter(convert):
     written, rows = convert([*BASE, stay("2025-05-01", "2025-05-02")], complete_through=None)
-    assert (list(rows.index), written.left_out) == (["index"], {"follow-up has not finished": 1})
+    assert (list(rows.index), written.excluded) == (["index"], {"follow-up has not finished": 1})
 
 
 def test_bundles_keep_their_own_faults_and_times(convert):
@@ -168,7 +168,7 @@ def test_bundles_keep_their_own_faults_and_times(convert):
     early = bundle(patient("p2"), stay(who="p2"), timestamp="2025-03-06T00:00:00Z")
     written, rows = convert({"1.json": json.dumps(bundle(*BASE[::2], cut)), "2.json": json.dumps(early)})
     assert rows["diabetes"].isna().to_dict() == {"index": True}
-    assert written.left_out == {"follow-up has not finished": 1}
+    assert written.excluded == {"follow-up has not finished": 1}
 
 
 def test_a_model_of_no_stay_has_a_row_for_each_patient(convert):

@@ -68,16 +68,26 @@ def staged(bundle: Bundle, parent: Path) -> Iterator[Path]:
         shutil.rmtree(folder, ignore_errors=True)
 
 
+def read_manifest(folder: Path, sha256: str) -> Bundle:
+    """Without the graph, which may be a hundred megabytes."""
+    bundle = Bundle(_read(folder / MANIFEST), b"")
+    if bundle.sha256 != sha256:
+        raise Damaged(f"{MANIFEST} does not have the hash that was registered")
+    return bundle
+
+
 def read_folder(folder: Path, sha256: str) -> Bundle:
+    bundle = read_manifest(folder, sha256)
+    if json.loads(bundle.manifest_json).get("vendor"):
+        return bundle
+    return Bundle(bundle.manifest_json, _read(folder / GRAPH))
+
+
+def _read(file: Path) -> bytes:
     try:
-        bundle = Bundle((folder / MANIFEST).read_bytes(), b"")
-        if bundle.sha256 != sha256:
-            raise Damaged(f"{MANIFEST} does not have the hash that was registered")
-        if json.loads(bundle.manifest_json).get("vendor"):
-            return bundle
-        return Bundle(bundle.manifest_json, (folder / GRAPH).read_bytes())
+        return file.read_bytes()
     except OSError as error:
-        raise Damaged(f"cannot read {error.filename} ({error.strerror})") from None
+        raise Damaged(f"cannot read {file} ({error.strerror})") from None
 
 
 def write_archive(bundle: Bundle, path: Path) -> None:

@@ -3,6 +3,7 @@
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
+from functools import cache
 from typing import Any, Literal, NamedTuple
 
 from sqlalchemy import Connection, func, select
@@ -88,7 +89,9 @@ def promote(
     if stage not in ("shadow", "live"):
         raise BadInput("A version is promoted to shadow or to live.")
     reason, override = _reason(reason), _reason(override)
-    manifest = registry.load(version).manifest
+    # Files are read before the lock is taken, since /predict waits for it too.
+    manifest, earlier = registry.load(version).manifest, registry.versions(version.model)
+    _check_same_meanings(registry, version, manifest, earlier)
     with registry.store.transaction() as connection:
         _check_unchanged(connection, version.model, seen)
         live = _live(connection, version.model)
@@ -98,7 +101,8 @@ def promote(
                 f"{version} is live, and as a shadow it would stop giving risks. "
                 f"If that is meant, run `clinigate models retire {version}` first."
             )
-        _check_same_meanings(connection, registry, version, manifest)
+        changed = [other for other in read_versions(connection, version.model) if other not in earlier]
+        _check_same_meanings(registry, version, manifest, changed)
         overridden = _gate(version, objection(latest), override) if stage == "live" else None
         pin = _pin(latest, manifest)
         if live and (live.version, live.validation_id) == (version.version, pin.validation_id):
@@ -120,6 +124,9 @@ def rollback(
 ) -> Promotion:
     """Restore the promotion before the live one, with the validation and threshold that it pinned."""
     reason, override = _reason(reason), _reason(override)
+    load = cache(lambda number: registry.load(registry.find(f"{model}@{number}")).manifest)
+    if likely := rollback_target(registry, model):
+        load(likely.version)  # before the lock is taken, since /predict waits for it too
     with registry.store.transaction() as connection:
         _check_unchanged(connection, model, seen)
         live = _live(connection, model)
@@ -135,7 +142,7 @@ def rollback(
         version = next(
             found for found in read_versions(connection, model) if found.version == earlier.version
         )
-        manifest = registry.load(version).manifest
+        manifest = load(version.version)
         # The earlier decision stands, unless the version has since been tested again and done worse.
         latest = _latest(connection, version)
         retested = latest is not None and latest.id != earlier.validation_id
@@ -200,9 +207,9 @@ def _check_unchanged(connection: Connection, model: str, seen: str | None) -> No
 
 
 def _check_same_meanings(
-    connection: Connection, registry: Registry, version: Version, manifest: Manifest
+    registry: Registry, version: Version, manifest: Manifest, others: list[Version]
 ) -> None:
-    for other in read_versions(connection, version.model):
+    for other in others:
         with suppress(Damaged):
             if other.stage != "registered" and (
                 changes := list(changed_meanings(registry.manifest(other), manifest))

@@ -27,3 +27,9 @@ def read_validations(connection: Connection, model: str, version: int) -> list[V
     query = select(*(validations.c[field.name] for field in fields(Validation))).order_by(validations.c.id)
     rows = connection.execute(query.where(validations.c.model == model, validations.c.version == version))
     return [Validation(*row) for row in rows]
+
+
+def latest_verdicts(connection: Connection) -> dict[tuple[str, int], str]:
+    """By model and version."""
+    query = select(*validations.c["model", "version", "verdict"]).order_by(validations.c.id)
+    return {(model, version): verdict for model, version, verdict in connection.execute(query)}

@@ -165,17 +165,20 @@ class Registry:
 
     def manifest(self, version: Version) -> Manifest:
         """Checked against its hash, but without loading the graph."""
-        return bundles.read_folder(self.folder(version), version.sha256).manifest()
+        return bundles.read_manifest(self.folder(version), version.sha256).manifest()
 
     def bundle(self, version: Version) -> Bundle:
-        self.load(version)
-        return bundles.read_folder(self.folder(version), version.sha256)
+        """Its files, checked as `load` checks them."""
+        return self._checked(version, "cpu")[0]
 
     def load(self, version: Version, device: Device = "cpu") -> Model:
         """The version ready to score, once both its hashes and its probes have been checked."""
+        return self._checked(version, device)[1]
+
+    def _checked(self, version: Version, device: Device) -> tuple[Bundle, Model]:
         try:
             bundle = bundles.read_folder(self.folder(version), version.sha256)
-            return load_model(bundle.manifest(), bundle.graph, device)
+            return bundle, load_model(bundle.manifest(), bundle.graph, device)
         except Damaged as error:
             raise Damaged(
                 f"{version} was refused at load: {error}. Restore {self.folder(version)} from a backup, "

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any, Literal, get_args
@@ -11,12 +10,13 @@ from sqlalchemy import Connection, select
 
 from clinigate.contracts.errors import Refused
 from clinigate.store.database import Store
+from clinigate.store.sql import pages
 from clinigate.store.tables import audit
 
 Read = Literal["read prediction", "read outcomes", "read outcomes due"]
 READS: tuple[Read, ...] = get_args(Read)
 """What systems do all day, and would bury every other entry."""
-_PAGE = select(audit).order_by(audit.c.id).limit(10_000)
+_link_json = json.JSONEncoder(sort_keys=True).encode
 
 
 @dataclass(frozen=True)
@@ -40,9 +40,11 @@ class Chain:
 def record(connection: Connection, actor: str, action: str, subject: str, /, **details: Any) -> None:
     """Call inside the transaction that makes the change, so that neither exists without the other."""
     before = connection.scalar(select(audit.c.sha256).order_by(audit.c.id.desc()).limit(1)) or ""
-    entry = {"at": datetime.now(UTC), "actor": actor, "action": action, "subject": subject}
-    entry["details"] = json.loads(json.dumps(details))  # as it will be read back
-    connection.execute(audit.insert().values(sha256=_link(before, entry), **entry))
+    at, details = datetime.now(UTC), json.loads(json.dumps(details))  # as they will be read back
+    entry = {"at": at, "actor": actor, "action": action, "subject": subject, "details": details}
+    connection.execute(
+        audit.insert(), entry | {"sha256": _link(before, at.timestamp(), actor, action, subject, details)}
+    )
 
 
 def note(store: Store, action: str, subject: str, /, **details: Any) -> None:
@@ -53,29 +55,26 @@ def note(store: Store, action: str, subject: str, /, **details: Any) -> None:
 
 def verify(store: Store, expected: str | None = None) -> Chain:
     """Raises `Refused` at the first broken link, or if no entry has the hash `expected`."""
-    chain, found, last = Chain(0, ""), expected is None, 0
+    entries, link, found = 0, "", expected is None
     with store.connect() as connection:
-        while page := connection.execute(_PAGE.where(audit.c.id > last)).mappings().all():
-            for entry in page:
-                if entry["sha256"] != _link(chain.sha256, entry):
+        for page in pages(connection, audit, audit.c.keys(), size=10_000):
+            for number, *said, details, sha256 in page:
+                if sha256 != (link := _link(link, *said, json.loads(details))):
                     raise Refused(
-                        f"The audit trail breaks at entry {entry['id']}: it was changed, or the one before "
+                        f"The audit trail breaks at entry {number}: it was changed, or the one before "
                         "it was removed. Keep a copy of the store, and compare it with a backup."
                     )
-                chain, last = Chain(chain.entries + 1, entry["sha256"]), entry["id"]
-                found = found or chain.sha256 == expected
+                entries, found = entries + 1, found or link == expected
     if not found:
         raise Refused(
             "No entry of the audit trail has that hash, so the trail was cut short or rewritten, or the "
             "site was restored from an earlier backup. Check that the hash is whole and is this site's."
         )
-    return chain
+    return Chain(entries, link)
 
 
-def _link(before: str, entry: Mapping[Any, Any]) -> str:
-    said = [entry[name] for name in ("actor", "action", "subject", "details")]
-    text = json.dumps([before, entry["at"].timestamp(), *said], sort_keys=True)
-    return hashlib.sha256(text.encode()).hexdigest()
+def _link(before: str, *entry: Any) -> str:
+    return hashlib.sha256(_link_json([before, *entry]).encode()).hexdigest()
 
 
 def _about(model: str) -> Any:
@@ -103,7 +102,7 @@ def read_trail(
     if before is not None:
         query = query.where(audit.c.id < before)
     with store.connect() as connection:
-        return [AuditEntry(**row) for row in connection.execute(query).mappings()][::-1]
+        return [AuditEntry(*row) for row in connection.execute(query)][::-1]
 
 
 def actions(store: Store) -> list[str]:

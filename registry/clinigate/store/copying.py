@@ -1,6 +1,6 @@
 """Copying every table from one store to an empty one, in either kind of database."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from typing import Any
 
@@ -21,14 +21,15 @@ def copy_store(source: Store, target: Store, progress: Progress = quietly) -> di
     with source.snapshot() as reader, ExitStack() as stack:
         # Counted first, since PostgreSQL ends a transaction that is left waiting for a minute.
         counts, done = count_rows(reader), 0
+        stack.callback(target.backend.engine.dispose)  # so that no connection keeps the source attached
         writer = stack.enter_context(target.transaction())
+        if reader.dialect.name == writer.dialect.name == "sqlite":
+            writer.exec_driver_sql("ATTACH ? AS source", (source.backend.name,))
         if not is_empty(writer):
             raise Refused(f"{target.backend.name} already holds a site. Use a new, empty one.")
         for table in TABLES:
-            # In the order of its key, a row follows any that it refers to.
-            for rows in pages(reader, table, table.c.keys(), size=ROWS_AT_ONCE):
-                _write(writer, table, rows)
-                done += len(rows)
+            for copied in _copy(reader, writer, table):
+                done += copied
                 progress(done, sum(counts.values()))
             if writer.dialect.name == "postgresql" and (serial := table.autoincrement_column) is not None:
                 sequence = func.pg_get_serial_sequence(table.name, serial.name)
@@ -52,6 +53,20 @@ def _highest(connection: Connection, table: Table) -> int:
 
 def _names(columns: Any) -> str:
     return ", ".join(f'"{column.name}"' for column in columns)
+
+
+def _copy(reader: Connection, writer: Connection, table: Table) -> Iterator[int]:
+    """Yields the number of rows in each step."""
+    if reader.dialect.name == writer.dialect.name == "sqlite":
+        # In this very form SQLite copies the table and its indexes as they are stored.
+        yield writer.exec_driver_sql(
+            f"INSERT INTO main.{table.name} SELECT * FROM source.{table.name}"
+        ).rowcount
+        return
+    # In the order of its key, a row follows any that it refers to.
+    for rows in pages(reader, table, table.c.keys(), size=ROWS_AT_ONCE):
+        _write(writer, table, rows)
+        yield len(rows)
 
 
 def _write(connection: Connection, table: Table, rows: Sequence[Any]) -> None:

@@ -58,6 +58,7 @@ class Deployments:
         self._device = device
         self._decisions: list[tuple[Version, Promotion]] = []
         self._models: dict[str, Model] = {}
+        self._inputs: dict[str, set[str]] = {}
         self._retry_at = 0.0
         self.by_name: dict[str, Deployment] = {}
         self.damaged: frozenset[Version] = frozenset()
@@ -131,12 +132,20 @@ class Deployments:
         for version in self._registry.versions(name):
             if version.stage != "registered":
                 with suppress(Damaged):
-                    manifest = self._registry.manifest(version)
-                    known.update(spec.name for spec in (*manifest.plain_inputs, *manifest.variables))
+                    known |= self._inputs_of(version)
         zone = self._registry.store.settings.zone
         return Deployment(
             name, served[0], tuple(served[1:]), frozenset(known - current), frozenset(known), zone
         )
+
+    def _inputs_of(self, version: Version) -> set[str]:
+        """Remembered, or each promotion would read every manifest that the site has ever served."""
+        if version.sha256 not in self._inputs:
+            manifest = self._registry.manifest(version)
+            self._inputs[version.sha256] = {
+                spec.name for spec in (*manifest.plain_inputs, *manifest.variables)
+            }
+        return self._inputs[version.sha256]
 
 
 def serve(model: Model, promotion: Promotion) -> Served:

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from clinigate import sdk
-from clinigate.cli.output import AsJson, print_json, say, when
+from clinigate.cli.output import AsJson, console, plain, print_json, say, when
 
 app = typer.Typer()
 
@@ -13,18 +13,20 @@ app = typer.Typer()
 @app.command("list")
 def list_(
     model: Annotated[str | None, typer.Option(metavar="NAME", help="Only this model's entries.")] = None,
+    last: Annotated[int | None, typer.Option(metavar="N", min=1, help="Only the newest N.")] = None,
     as_json: AsJson = False,
 ) -> None:
     """Show who did what and when, oldest first."""
-    entries = sdk.audit_trail(model)
+    entries = sdk.audit_trail(model, last=last)
     if as_json:
         print_json({"entries": entries})
         return
-    for entry in entries:
-        say(f"{when(entry.at)}  {entry.actor}  {entry.action}  {entry.subject}", "bold")
+    for entry in entries:  # not through `say`, which takes a minute for half a million
+        lines = [f"{when(entry.at)}  {entry.actor}  {entry.action}  {entry.subject}"]
         for name, detail in entry.details.items():
             if detail is not None:
-                say(f"    {name.replace('_', ' ')}: {' '.join(str(detail).split())}")
+                lines.append(f"    {name.replace('_', ' ')}: {' '.join(str(detail).split())}")
+        console.file.write(plain("\n".join(lines)).plain + "\n")
     if not entries:
         say("The audit trail is empty.")
 

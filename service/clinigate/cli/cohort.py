@@ -45,7 +45,7 @@ def from_fhir(
         say(f"Died within the horizon, and count as not readmitted: {result.died:,}.")
     if result.joined_encounters:
         say(f"Transfers and overlaps joined to an earlier stay: {result.joined_encounters:,}.")
-    print_counts("Rows left out", result.left_out)
+    print_counts("Rows left out", result.excluded)
     print_counts("Rows with a blank outcome", result.no_outcome)
     print_counts("Rows with a blank input", result.missing)
     print_warnings(result.warnings)

@@ -16,7 +16,9 @@ def doctor(
     model: Annotated[
         list[str] | None, option("NAME[@VERSION]", "By default, those in service. Repeatable.")
     ] = None,
-    device: Annotated[Device, typer.Option(help="With cuda, having no working GPU is a failure.")] = "auto",
+    device: Annotated[
+        Device | None, typer.Option(help="By default, as for serve. With cuda, no working GPU is a failure.")
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Check this host's GPU, models, store and permissions."""

@@ -176,8 +176,7 @@ def day_in(visit: Visit, name: str) -> date | None:
 
 @cache
 def _warnings(folder: Path, sha256: str) -> list[str]:
-    """Remembered, since reading a manifest hashes the whole graph."""
-    return bundles.read_folder(folder, sha256).manifest().warnings
+    return bundles.read_manifest(folder, sha256).manifest().warnings
 
 
 def _between(stored: StoredResult | None, first: date, last: date) -> list[Window]:

@@ -48,8 +48,12 @@ class Diagnosis:
     checks: list[Check]
 
 
-def doctor(models: Sequence[str] = (), *, device: Device = "auto", home: Home = None) -> Diagnosis:
-    """Check this host, and `models` or else every version in service. With `cuda`, no GPU is a failure."""
+def doctor(models: Sequence[str] = (), *, device: Device | None = None, home: Home = None) -> Diagnosis:
+    """Check this host, and `models` or else every version in service. With `cuda`, no GPU is a failure.
+
+    By default `device` is the one that `serve` would take.
+    """
+    device = device or site_settings(home).device
     choice = choose_device("auto" if device == "cuda" else device)
     lacking: Literal["note", "fail"] = "fail" if device == "cuda" else "note"
     release, providers = describe_runtime()

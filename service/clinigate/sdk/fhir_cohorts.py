@@ -3,7 +3,7 @@
 import hashlib
 import sqlite3
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import closing
 from datetime import date
 from itertools import chain, islice
@@ -13,6 +13,7 @@ from clinigate.cohorts import write_table
 from clinigate.contracts import fhir
 from clinigate.contracts.errors import BadInput
 from clinigate.contracts.manifest import Specification
+from clinigate.contracts.progress import Progress, quietly
 from clinigate.ehr.charts.diagnoses import UNLISTED
 from clinigate.ehr.charts.extraction import Extractor
 from clinigate.ehr.charts.times import DAY, span, written
@@ -41,7 +42,7 @@ def cohort_from_fhir(
     out: Path | str,
     *,
     complete_through: date | str | None = None,
-    progress: Callable[[int, int], None] | None = None,
+    progress: Progress = quietly,
     home: Home = None,
 ) -> FhirCohort:
     """Write a row for each stay, or each patient, of a Bulk Data export or a folder of Bundles.
@@ -66,7 +67,7 @@ def cohort_from_fhir(
             while some := list(islice(every, ROWS_AT_ONCE)):
                 writer.write(None, rows.columns(some))
             if not rows.counts["rows"]:
-                reasons = "; ".join(f"{reason}: {count:,}" for reason, count in rows.left_out.items())
+                reasons = "; ".join(f"{reason}: {count:,}" for reason, count in rows.excluded.items())
                 raise BadInput(f"{source} gives no rows ({reasons or 'it has no inpatient stay'}).")
     except sqlite3.OperationalError as error:
         raise BadInput(f"Cannot sort the export ({error}). Set TMPDIR to a folder with room.") from None
@@ -84,7 +85,7 @@ def cohort_from_fhir(
         events=rows.counts["events"] if mapping.fhir.outcome else None,
         died=rows.counts["died"],
         joined_encounters=rows.counts["joined"],
-        left_out=dict(rows.left_out.most_common()),
+        excluded=dict(rows.excluded.most_common()),
         no_outcome=dict(rows.no_outcome.most_common()),
         missing=dict(rows.missing.most_common()),
         warnings=list(_warnings(export, rows, extractor, bool(declared or export.made))),

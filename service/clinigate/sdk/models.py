@@ -9,6 +9,7 @@ from clinigate.contracts.errors import BadInput
 from clinigate.contracts.manifest import Manifest
 from clinigate.registry import Registry, Validation, Version, bundles, promotion
 from clinigate.registry.promotion import Promotion
+from clinigate.registry.validations import latest_verdicts
 from clinigate.sdk.site import Home, open_registry
 from clinigate.store import audit
 from clinigate.store.audit import AuditEntry
@@ -105,8 +106,7 @@ def export_model(model: str, out: Path | str | None = None, *, home: Home = None
     if file.exists():
         raise BadInput(f"{file} exists. Remove it, or name another file with --out.")
     bundles.write_archive(registry.bundle(version), file)
-    with registry.store.transaction() as connection:
-        audit.record(connection, registry.store.actor, "export", str(version), sha256=version.sha256)
+    audit.note(registry.store, "export", str(version), sha256=version.sha256)
     return Exported(version.model, version.version, version.sha256, file)
 
 
@@ -123,10 +123,10 @@ def register_once(
     return registry.add(bundle, name, "imported", patients)
 
 
-def audit_trail(model: str | None = None, *, home: Home = None) -> list[AuditEntry]:
-    """Every entry, or one model's, oldest first."""
+def audit_trail(model: str | None = None, *, last: int | None = None, home: Home = None) -> list[AuditEntry]:
+    """Every entry, or one model's, oldest first. `last` keeps only so many of the newest."""
     registry = open_registry(home)
-    return audit.read_trail(registry.store, registry.find(model).model if model else None)
+    return audit.read_trail(registry.store, registry.find(model).model if model else None, newest=last)
 
 
 def _exact(registry: Registry, model: str) -> Version:
@@ -138,10 +138,12 @@ def _exact(registry: Registry, model: str) -> Version:
 
 def _listings(registry: Registry, versions: list[Version]) -> list[Listing]:
     serving = {decision.id: decision for _, decision in promotion.in_service(registry)}
+    with registry.store.connect() as connection:
+        verdicts = latest_verdicts(connection)
     return [
         Listing(
             **vars(version),
-            verdict=next((test.verdict for test in reversed(registry.validations(version))), None),
+            verdict=verdicts.get((version.model, version.version)),
             promotion=serving.get(version.promotion_id or 0),
         )
         for version in versions

@@ -93,6 +93,6 @@ def retention(
     return RetentionState(kept.days, kept.removed_before, removed, awaited)
 
 
-def verify_audit(expected: str | None = None, *, home: Home = None) -> audit.Chain:
-    """Check every link of the audit trail, and that it holds `expected`, a hash from an earlier check."""
-    return audit.verify(open_registry(home).store, expected and expected.strip().lower())
+def verify_audit(expect: str | None = None, *, home: Home = None) -> audit.Chain:
+    """Check every link of the audit trail, and that it holds `expect`, a hash from an earlier check."""
+    return audit.verify(open_registry(home).store, expect and expect.strip().lower())

@@ -3,6 +3,7 @@
 from sqlalchemy import (
     Column,
     ForeignKey,
+    Index,
     Table,
     Text,
 )
@@ -45,6 +46,7 @@ audit = Table(
     Column("subject", Text, nullable=False),
     Column("details", Json, nullable=False),
     Column("sha256", Text, nullable=False),  # of this entry and the hash of the one before
+    Index("audit_by_action", "action", "id"),  # systems' reads bury every other entry
 )
 
 # On PostgreSQL, one row: the id that the site's folder also holds.

@@ -36,7 +36,7 @@ class FhirCohort(BaseModel):
     """Rows that count as not readmitted, of patients who died within the horizon."""
     joined_encounters: int
     """Transfers and overlapping Encounters that were made part of an earlier one's stay."""
-    left_out: dict[str, int]
+    excluded: dict[str, int]
     """Stays, or patients where there is no stay to count, by reason."""
     no_outcome: dict[str, int]
     """Rows whose outcome is blank, by reason."""
@@ -60,7 +60,7 @@ class Rows:
         if model.fhir.outcome:
             self.types[model.outcome.column] = "category" if model.outcome.positive else "number"
         self.counts: Counter[str] = Counter()
-        self.left_out: Counter[str] = Counter()
+        self.excluded: Counter[str] = Counter()
         self.no_outcome: Counter[str] = Counter()
         self.missing: Counter[str] = Counter()
         self.unlisted: Counter[str] = Counter()
@@ -70,7 +70,7 @@ class Rows:
 
     def of(self, found: Sorted) -> Iterator[Row]:
         if found.chart.patient is None or found.chart.ambiguous:
-            self.left_out["two Patients have one id" if found.chart.ambiguous else "no Patient resource"] += 1
+            self.excluded["two Patients have one id" if found.chart.ambiguous else "no Patient resource"] += 1
             return
         history, made = self._extractor.history(found.chart), min(found.taken or self._made, self._made)
         through = min(made, self._through)
@@ -80,19 +80,19 @@ class Rows:
         if self._model.fhir.moment == "discharge":
             yield from self._stays(history, through, made)
         elif (occasion := self._extractor.occasion(history, Moment(through, made))).unusable:
-            self.left_out[occasion.unusable] += 1
+            self.excluded[occasion.unusable] += 1
         else:
             yield self._row(self._extractor.at(history, occasion, made))
 
     def _stays(self, history: History, through: int, made: int) -> Iterator[Row]:
         encounters, kind, days = history.encounters, self._model.fhir.outcome, self._extractor.days
         if encounters.gap:  # a readmission could be among those not read
-            self.left_out[_why_unread(history)] += max(1, len(encounters.stays))
+            self.excluded[_why_unread(history)] += max(1, len(encounters.stays))
             return
         for stay in encounters.stays:
             self.counts["joined"] += len(stay.visits) - 1
             if reason := readmissions.exclusion(history, stay, days if kind else 0, through):
-                self.left_out[reason] += 1
+                self.excluded[reason] += 1
                 continue
             assert stay.end is not None
             row = self._row(self._extractor.at(history, Occasion(stay.end, stay), made))

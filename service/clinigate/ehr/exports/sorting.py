@@ -3,7 +3,7 @@
 import heapq
 import sqlite3
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import groupby
 from pathlib import Path
@@ -13,6 +13,7 @@ from jiter import from_json
 from pydantic_core import to_json
 
 from clinigate.contracts.errors import BadInput
+from clinigate.contracts.progress import Progress
 from clinigate.ehr.charts.bundles import reports_a_fault, unpack
 from clinigate.ehr.charts.chart import MALFORMED, SEARCHED, Chart, Json, local_id, named, subject
 from clinigate.ehr.charts.extraction import Extractor
@@ -48,10 +49,9 @@ class Export:
     def close(self) -> None:
         self._spill.close()
 
-    def read(self, paths: Sequence[Path], progress: Callable[[int, int], None] | None) -> None:
+    def read(self, paths: Sequence[Path], progress: Progress) -> None:
         for done, path in enumerate(paths):
-            if progress:
-                progress(done, len(paths))
+            progress(done, len(paths))
             self._spill.executemany("INSERT INTO entries VALUES (?, ?)", self._rows(path))
         self._spill.execute("CREATE INDEX by_patient ON entries (patient)")
 

@@ -93,6 +93,7 @@ def upgrade() -> None:
         sa.Column("sha256", sa.Text(), nullable=False),
         sa.PrimaryKeyConstraint("id"),
     )
+    op.create_index("audit_by_action", "audit", ["action", "id"], unique=False)
     op.create_table(
         "card_feedback",
         sa.Column("prediction_id", sa.Text(), nullable=False),
