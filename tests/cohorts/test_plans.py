@@ -84,6 +84,7 @@ def test_any_heading_makes_valid_toml():
         ({"bands": {"age": []}}, "rising order"),
         ({"limits": {"oe": [1.25, 0.8]}}, r"limits.oe: write \[lowest, highest\]"),
         ({"intersections": [["sex", "sex"]]}, "two different columns"),
+        ({"score_range": [40, 0]}, "lowest possible score and then"),
         ({"time_zone": "Eastern"}, "time zone database"),
         ({"since": "2025-02-01", "until": "2025-01-01"}, "later than"),
         ({"treshold": 0.2}, "unknown key"),
@@ -105,7 +106,17 @@ def test_the_manual_covers_every_key_and_its_examples_parse():
 
 def test_a_score_with_a_code_for_missing_is_still_found():
     table = pd.DataFrame({"risk_score": [*range(20), -999], "outcome": [0, 1, 0] * 7})
-    assert sdk.draft_plan(table).plan.score == "risk_score"
+    draft = sdk.draft_plan(table)
+    assert draft.plan.score == "risk_score"
+    assert re.findall(r"# (\w+) = .*CHOOSE", draft.text) == ["scale", "score_range"]
+
+
+def test_columns_are_also_known_by_what_they_hold_and_a_missing_one_is_asked_for():
+    table = pd.DataFrame({"Discharged": "2025-01-31", "Status": ["Readmitted", "Not readmitted", "?"] * 11})
+    draft = sdk.draft_plan(table)
+    assert (draft.plan.time, draft.plan.outcome) == ("Discharged", "Status")
+    assert re.findall(r"# (\w+) = .*CHOOSE", draft.text) == ["positive", "score"]
+    assert 'Common ones: ["Readmitted", "Not readmitted"]' in draft.text
 
 
 @pytest.mark.parametrize("heading", ["Gender", "PAT_SEX"])

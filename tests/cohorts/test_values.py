@@ -84,6 +84,29 @@ def test_scores_against_their_stated_scale(column, reasons):
     assert "none is above 1%" in column(["0.2"] * 20, score="x", scale="percent").notes[0]
 
 
+@pytest.mark.parametrize("code", [-1, -9, 999])
+def test_a_code_for_no_score_is_settled_by_the_possible_range(column, reasons, code):
+    cells, keys = [*range(12), code], {"score": "x", "scale": "points"}
+    with pytest.raises(BadInput, match=f"line 14, column x: '{code}' .* no score.*--score-range"):
+        column(cells, **keys)
+    assert reasons(column(cells, score_range=(0, 20), **keys)) == {14: "x is impossible"}
+    assert column(cells, score_range=(-9, 999), **keys).score.tolist() == cells
+    with pytest.raises(BadInput, match=rf'\[columns.x\] codes = {{ {code} = "" }}'):
+        column(cells, compare="x", compare_scale="points", score="row", scale="points", score_range=(0, 20))
+
+
+def test_minus_one_is_a_score_among_others_below_zero(column):
+    assert column(range(-3, 12), score="x", scale="points").kept.all()
+
+
+def test_a_range_leaves_the_scale_of_the_other_scores_evident(column, reasons):
+    assert reasons(column(["0.5", "-1"], score="x", score_range=(0, 1))) == {3: "x is impossible"}
+
+
+def test_a_code_does_not_hide_that_percentages_are_all_under_one(column):
+    assert "none is above 1%" in column(["0.2"] * 20 + ["999"], score="x", scale="percent").notes[0]
+
+
 @pytest.mark.parametrize(
     ("cells", "positive", "expected"),
     [
@@ -142,6 +165,12 @@ def test_each_blank_id_is_its_own_patient(column):
     later = ids.take(np.array([4, 3, 2]))
     assert sorted(later.codes) == [0, 1, 2]
     assert ids.codes_in(later).tolist() == [later.codes[0], -1, later.codes[2], -1, later.codes[0]]
+
+
+@pytest.mark.parametrize("kind", ["str", object, "category", pd.ArrowDtype(pa.string())], ids=str)
+def test_the_ids_of_a_sliced_frame_are_whole(read, kind):
+    frame = pd.DataFrame({"x": [f"P{number}" for number in range(30)]}).astype(kind)
+    assert read(frame[9:], patient="x").patient.names() == [f"p{number}" for number in range(9, 30)]
 
 
 def test_uuids_are_ids(read, tmp_path):

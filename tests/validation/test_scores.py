@@ -262,11 +262,11 @@ def test_a_rule_cannot_excuse_missing_scores(patients, validate):
     assert (result.verdict, result.excluded) == ("inconclusive", {"risk is missing": 600})
 
 
-@pytest.mark.parametrize("code", [-999, -99, 999, 9999])
+@pytest.mark.parametrize("code", [-999, -99, -1, 999, 9999])
 def test_a_code_for_no_score_is_never_ranked_as_points(patients, validate, code):
     table = patients(1000)
     table["risk"] = (table.risk * 100).round().mask(table.index < 100, code)
-    with pytest.raises(sdk.BadInput, match=f"row 1, column risk: '{code}' .* codes"):
+    with pytest.raises(sdk.BadInput, match=f"row 1, column risk: '{code}' .* --score-range"):
         validate(table, scale="points")
     for meaning, rows in (("", 900), (str(code), 1000)):
         plan = Plan(columns={"risk": {"codes": {str(code): meaning}}})

@@ -1,6 +1,8 @@
 """A first draft of a plan. What would change a result if guessed wrong is left for the user to choose."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from itertools import chain
 
 import numpy as np
 
@@ -11,7 +13,8 @@ from clinigate.cohorts.encoding import common_labels, encode_input
 from clinigate.cohorts.formats import Data, open_source
 from clinigate.cohorts.graded_outcomes import find_measurement
 from clinigate.cohorts.headers import find_column, name_key, positions_of, words
-from clinigate.cohorts.outcomes import MOST_OUTCOME_LABELS, read_scores
+from clinigate.cohorts.outcomes import MOST_OUTCOME_LABELS
+from clinigate.cohorts.scores import likely_codes, read_scores
 from clinigate.cohorts.sources import Source as Table
 from clinigate.cohorts.times import read_times
 from clinigate.cohorts.units import doubt_unit
@@ -19,6 +22,7 @@ from clinigate.cohorts.workbooks import Workbook
 from clinigate.contracts.errors import BadInput
 from clinigate.contracts.inputs import Input
 from clinigate.contracts.manifest import Manifest
+from clinigate.contracts.marks import MISSING, label_key
 from clinigate.contracts.plan import Limits, Plan, Source
 from clinigate.contracts.toml_text import toml_key, toml_value
 
@@ -84,10 +88,23 @@ class _Draft:
             usual = {"outcome": model.outcome.column, "score": model.vendor.score if model.vendor else None}
             if own := self._claim(usual[role] if role in usual else getattr(model, role)):
                 return own
-        names = (
+        names: Iterator[str] = (
             name for form in guesses.ROLES[role] for name in self.spare if guesses.named_like(name, form)
         )
+        if role == "outcome":
+            names = chain(
+                names, (name for name in self.spare if guesses.labels_an_outcome(self._labels(name)))
+            )
         return self._claim(next((name for name in names if self._suits(role, name)), None))
+
+    def _labels(self, name: str) -> list[str]:
+        """Those that many rows share, less the marks for missing."""
+        with suppress(BadInput):
+            cells = self.columns.cells(name)
+            if len(cells.distinct[1]) <= MOST_OUTCOME_LABELS:
+                common = common_labels(cells, self.rows, Plan().min_cell)
+                return [label for label in common if label_key(label) not in MISSING]
+        return []
 
     def _suits(self, role: str, name: str) -> bool:
         try:
@@ -114,12 +131,12 @@ class _Draft:
             yield f"sheet = {toml_value(self.source.sheet)}"
         yield ""
         for role, name in self.roles.items():
-            yield (
-                f"{role} = {toml_value(name)}  # {PURPOSES[role]}"
-                if name
-                else f'# {role} = ""  # {PURPOSES[role]}'
-            )
-            yield from self._choices(role, name) if name else ()
+            if name:
+                yield f"{role} = {toml_value(name)}  # {PURPOSES[role]}"
+                yield from self._choices(role, name)
+            else:
+                needed = role == "score" or (role == "outcome" and not self.quantity)
+                yield f'# {role} = ""  # {"CHOOSE its column. " * needed}{PURPOSES[role]}'
         yield "# since = 2025-01-01\n# until = 2025-12-31"
         threshold = self.model.threshold if self.model else None
         if not self.quantity:
@@ -148,7 +165,7 @@ class _Draft:
             if usual in cells.labels:
                 yield f"positive = {toml_value(usual)}"
             else:
-                labels = toml_value(common_labels(cells, self.rows, Plan().min_cell))
+                labels = toml_value(self._labels(name))
                 yield f'# positive = ""  # CHOOSE the label that marks an event. Common ones: {labels}'
         try:
             if role == "score" and not self.model:
@@ -158,6 +175,8 @@ class _Draft:
         except BadInput:
             if role == "score":
                 yield '# scale = ""  # CHOOSE "percent" for a risk out of 100, or else "points".'
+                if likely_codes(cells, self.columns.parse_numbers(cells).values).any():
+                    yield "# score_range = [0, 100]  # CHOOSE the possible scores: some may mean no score."
             else:
                 yield '# date_order = ""  # CHOOSE "dmy" or "mdy", if the dates could be either.'
                 yield '# time_zone = ""  # Such as "Europe/London", if only some times have a UTC offset.'

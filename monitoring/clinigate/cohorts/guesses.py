@@ -18,6 +18,7 @@ ROLES = {
     "time": (
         r"(scored?|predict\w*|discharged?) ?(at|on|date|time|datetime|dttm|ts)|as of",
         r"(?!.*(birth|dob|death|onset))(.* )?(at|date|time|datetime|timestamp|dttm|dt)( of .*)?",
+        r"discharged?|admitted|admission|scored|seen|visit",
     ),
     "outcome": (
         r"outcome|label|target|y|y true|event",
@@ -27,6 +28,8 @@ ROLES = {
     "score": (r"risk|score|probability|prediction|prob|pred|p", r".*(risk|score|prob|pred)\w*( .*)?"),
 }
 SUBGROUPS = r".*\b(sex|gender|race|ethnic\w*|age|language|insurance|pay[eo]r|site|facility|ward)\b.*|hospital"
+SUBGROUPS += r"|(nursing )?unit|department"
+ONSET = r".*onset.*", r".*(sepsis|event|death).*"
 _PERSONAL = (
     r"(.* )?(name|surname|forename|address|phone|email|ssn|dob|birth|notes?|comments?|postcode|zip)( .*)?"
 )
@@ -49,6 +52,11 @@ def identifies(name: str) -> bool:
 
 def holds_dates(cells: Cells) -> bool:
     return bool(matches(cells.distinct[1][:1000], DATE_LIKE).mean() > 0.4)
+
+
+def labels_an_outcome(labels: Sequence[str]) -> bool:
+    """Whether a column's common labels are a few such as Readmitted and Not readmitted."""
+    return len(labels) <= 4 and any(named_like(label, ROLES["outcome"][-1]) for label in labels)
 
 
 def abbreviated(name: str, choices: Sequence[str]) -> str | None:

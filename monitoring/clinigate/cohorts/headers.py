@@ -10,6 +10,7 @@ from typing import NamedTuple
 from clinigate.contracts.errors import BadInput
 from clinigate.contracts.marks import MISSING, is_numeral
 from clinigate.contracts.spelling import fold, fold_unit
+from clinigate.contracts.toml_text import toml_key
 
 ROWS_SEARCHED = 100
 MOST_COLUMNS = 20_000
@@ -115,7 +116,7 @@ def not_found(file: str, names: Sequence[str], header: Sequence[str]) -> BadInpu
         return BadInput(f"{file} has no column {lacking}, and seems to have no header. Add a row of names.")
     return BadInput(
         f"{file} has no column {lacking}. Its columns are: {listed(headings, MOST_LISTED)}. Correct the "
-        f'name, or map it in a plan: [columns.{names[0]}] column = "..."'
+        f'name, or map it in a plan: [columns.{toml_key(names[0])}] column = "..."'
     )
 
 

@@ -1,4 +1,4 @@
-"""Outcomes and scores."""
+"""A column of outcomes."""
 
 import re
 from typing import NamedTuple
@@ -6,17 +6,13 @@ from typing import NamedTuple
 import numpy as np
 
 from clinigate.cohorts.arrays import Floats, Mask
-from clinigate.cohorts.cells import FEWEST_TO_JUDGE, Cells, mostly
-from clinigate.cohorts.columns import Columns
+from clinigate.cohorts.cells import Cells
 from clinigate.cohorts.encoding import common_labels
 from clinigate.cohorts.headers import listed
-from clinigate.cohorts.numbers import from_percent
 from clinigate.contracts.marks import MISSING, TRUTHS, is_numeral, label_key
-from clinigate.contracts.plan import Scale
+from clinigate.contracts.toml_text import toml_key
 
 MOST_OUTCOME_LABELS = 20
-MOST_POINTS = 1e15
-_NINES = [sign * (10**digits - 1) for digits in range(2, 9) for sign in (1, -1)]
 _CODE_FOR_UNKNOWN = re.compile(r"-\d+|9+")
 
 
@@ -26,17 +22,10 @@ class Outcomes(NamedTuple):
     notes: list[str]
 
 
-class Scores(NamedTuple):
-    values: Floats
-    scale: Scale
-    unreadable: Mask
-    impossible: Mask
-    notes: list[str]
-
-
 def read_outcomes(cells: Cells, positive: str | None, min_cell: int, presumed: bool = False) -> Outcomes:
     """`presumed` says that `positive` is the manifest's label, which a file of 0 and 1 need not use."""
     values, other = cells.booleans()
+    table = f"[columns.{toml_key(cells.name)}]"
     keys = {label_key(label) for label in cells.labels}
     event = None if positive is None else label_key(positive)
     if event is None or (presumed and event not in {*keys, *TRUTHS} and not other.any()):
@@ -66,7 +55,7 @@ def read_outcomes(cells: Cells, positive: str | None, min_cell: int, presumed: b
     unclear = sorted(filter(_CODE_FOR_UNKNOWN.fullmatch, rest)) if len(rest) > 1 else []
     if unclear := unclear or ["None"] * (not rest and "none" in keys and event != "none"):
         raise cells.error(
-            f"'{unclear[0]}' could mean no event or no outcome. Say which in a plan: [columns.{cells.name}] "
+            f"'{unclear[0]}' could mean no event or no outcome. Say which in a plan: {table} "
             f'codes = {{ {unclear[0]} = "no" }}, or codes = {{ {unclear[0]} = "" }}'
         )
     values, unreadable = cells.lookup(dict.fromkeys(events, 1.0) | dict.fromkeys(rest, 0.0))
@@ -76,61 +65,6 @@ def read_outcomes(cells: Cells, positive: str | None, min_cell: int, presumed: b
         notes.append(
             f"In {cells.name}, '{positive}' is an event and {len(rest)} other labels are non-events"
             f"{f', among them {listed(common)}' if common else ''}. If one means unknown, blank it in a "
-            f'plan: [columns.{cells.name}] codes = {{ "label" = "" }}'
+            f'plan: {table} codes = {{ "label" = "" }}'
         )
     return Outcomes(values, unreadable, notes)
-
-
-def read_scores(columns: Columns, name: str, scale: Scale | None, remedy: str) -> Scores:
-    """`remedy` is how the user states this column's scale."""
-    cells = columns.cells(name)
-    values, unreadable, units = columns.parse_numbers(cells).allowing("%")
-    present = ~np.isnan(values)
-    if mostly(unreadable, present):
-        raise cells.error(
-            "is not a number, and nor are most values. Check that this is the score.", unreadable
-        )
-    signed = units.get("%", np.zeros(len(values), bool))
-    bare = present & ~signed
-    if scale is None:
-        # Beside 12%, a bare 0.5 could be either.
-        if (unclear := bare & ((values != 0) if signed.any() else (values < 0) | (values > 1))).any():
-            problem = "has no % sign, but other scores do" if signed.any() else "is not between 0 and 1"
-            raise cells.error(
-                f"{problem}. Say whether the scores are a probability, percent or points, with {remedy}.",
-                unclear,
-            )
-        scale = "percent" if signed.any() else "probability"
-    if scale == "points":
-        absurd = np.abs(values) > MOST_POINTS
-        values = np.where(absurd, np.nan, values)
-        _refuse_codes_for_no_score(cells, values)
-        return Scores(values, scale, unreadable, absurd, [])
-    notes = []
-    if scale == "percent" and np.count_nonzero(bare) >= FEWEST_TO_JUDGE and np.nanmax(values) <= 1:
-        notes.append(
-            f"{name} was read as percent, but none is above 1%. A spreadsheet stores a cell shown as 12% as "
-            "0.12; if so, the scale is probability."
-        )
-    if scale == "percent" or signed.any():
-        values = np.where(signed | (scale == "percent"), from_percent(values), values)
-    impossible = (values < 0) | (values > 1)
-    if mostly(impossible, present & ~impossible):
-        raise cells.error(f"is not a {scale}, and nor are most scores. Correct {remedy}.", impossible)
-    return Scores(np.where(impossible, np.nan, values), scale, unreadable, impossible, notes)
-
-
-def _refuse_codes_for_no_score(cells: Cells, points: Floats) -> None:
-    """Points have no range that would catch a 999, which would outrank every real score."""
-    nines = np.isin(points, [code for code in _NINES if str(code) not in cells.codes.values()])
-    if not nines.any() or len(rest := points[~nines & ~np.isnan(points)]) < FEWEST_TO_JUDGE:
-        return
-    # A scale may run to 99, but few go below zero.
-    low, high = min(rest.min() * 2, 0), rest.max() + 2 * np.ptp(rest)
-    if (apart := nines & ((points < low) | (points > high))).any():
-        code = int(points[apart.argmax()])
-        raise cells.error(
-            f"is far from the other scores, and may mean no score. Say which in a plan: "
-            f'[columns."{cells.name}"] codes = {{ {code} = "" }}, or codes = {{ {code} = "{code}" }}',
-            apart,
-        )

@@ -19,7 +19,7 @@ from clinigate.cohorts.graded_outcomes import outcome_column, read_outcome_colum
 from clinigate.cohorts.headers import name_key
 from clinigate.cohorts.measurements import read_estimates, read_measurements
 from clinigate.cohorts.numbers import is_missing
-from clinigate.cohorts.outcomes import read_scores
+from clinigate.cohorts.scores import read_scores
 from clinigate.cohorts.timelines import Timelines, without_series
 from clinigate.cohorts.times import Times, read_times
 from clinigate.contracts.distribution import Distribution

@@ -15,8 +15,8 @@ from clinigate.cohorts.formats import Data, open_source
 from clinigate.cohorts.guesses import holds_dates, identifies
 from clinigate.cohorts.headers import positions_of
 from clinigate.cohorts.measurements import read_estimates
-from clinigate.cohorts.outcomes import read_scores
 from clinigate.cohorts.reading import SIMULATED, planned_columns
+from clinigate.cohorts.scores import read_scores
 from clinigate.contracts.errors import BadInput
 from clinigate.contracts.marks import BLANKS, TRUTHS, label_key
 from clinigate.contracts.plan import Plan

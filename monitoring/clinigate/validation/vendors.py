@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
-from numpy.typing import NDArray
 
 from clinigate.cohorts import Data, Kind
 from clinigate.contracts.errors import BadInput
@@ -33,9 +32,6 @@ def of_vendor(
         cohort = read_with_subgroups(source, plan, manifest, added)
         scores = cohort.score
         assert scores is not None
-        cohort = cohort.leave_out(
-            impossible_points(scores, manifest), Kind.UNSCORED, f"{plan.score} is impossible"
-        )
         unusable = cohort.exclusions.of_kind(Kind.NOT_A_PATIENT, Kind.INELIGIBLE, Kind.UNSCORED)
         cohort = one_row_an_encounter(cohort, np.where(unusable, np.nan, scores), manifest.counts)
         notes = (
@@ -77,12 +73,8 @@ def with_vendors_columns(plan: Plan, manifest: Manifest) -> Plan:
         raise BadInput(
             f"This model was registered with the scale {vendor.scale}, not {plan.scale}. Leave --scale out."
         )
-    return plan.model_copy(update={"score": plan.score or vendor.score, "scale": plan.scale or vendor.scale})
-
-
-def impossible_points(scores: NDArray[np.float64], manifest: Manifest) -> NDArray[np.bool_]:
-    low, high = (manifest.vendor and manifest.vendor.range) or (-np.inf, np.inf)
-    return (scores < low) | (scores > high)
+    columns = {"score": plan.score or vendor.score, "scale": plan.scale or vendor.scale}
+    return plan.model_copy(update=columns | {"score_range": vendor.range or plan.score_range})
 
 
 def written(threshold: float | None, manifest: Manifest) -> list[float | str]:

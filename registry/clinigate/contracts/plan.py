@@ -6,13 +6,13 @@ from datetime import date
 from itertools import pairwise
 from pathlib import Path
 from typing import Annotated, Literal, Self
-from zoneinfo import ZoneInfo
 
 from pydantic import Field, field_validator, model_validator
 
 from clinigate.contracts.documents import Document
 from clinigate.contracts.eligibility import Eligibility, Label
 from clinigate.contracts.quantity import Quantity
+from clinigate.contracts.zones import ZoneName
 
 Scale = Literal["probability", "percent", "points"]
 
@@ -59,7 +59,7 @@ class Plan(Document):
     sheet: str | None = None
     date_order: Literal["dmy", "mdy"] | None = None
     decimal: Literal[".", ","] | None = None
-    time_zone: str | None = None
+    time_zone: ZoneName | None = None
     """The site's. Times with no UTC offset are in it, and periods follow it."""
 
     patient: str | None = None
@@ -69,6 +69,8 @@ class Plan(Document):
     positive: Label | None = None
     score: str | None = None
     scale: Scale | None = None
+    score_range: tuple[float, float] | None = None
+    """The lowest and highest possible, as the file writes them. Any other number is no score."""
     quantity: Quantity | None = None
     """Set where the outcome is a measurement, and the scores are estimates of it."""
     compare: str | None = None
@@ -112,13 +114,12 @@ class Plan(Document):
             raise ValueError('name two different columns in each, such as [["sex", "age"]]')
         return pairs
 
-    @field_validator("time_zone")
+    @field_validator("score_range")
     @classmethod
-    def _known_zone(cls, zone: str | None) -> str | None:
-        try:
-            return zone and ZoneInfo(zone).key
-        except (KeyError, ValueError, OSError):
-            raise ValueError('use a name from the time zone database, such as "Europe/London"') from None
+    def _rising(cls, limits: tuple[float, float] | None) -> tuple[float, float] | None:
+        if limits and limits[0] >= limits[1]:
+            raise ValueError("give the lowest possible score and then the highest, such as 0 and 100")
+        return limits
 
     @model_validator(mode="after")
     def _dates_in_order(self) -> Self:

@@ -11,8 +11,7 @@ from pydantic_settings import BaseSettings, SettingsConfigDict
 from tzlocal import get_localzone_name
 
 from clinigate.contracts.errors import BadInput
-
-_NO_SUCH_ZONE = (KeyError, ValueError, OSError)
+from clinigate.contracts.zones import ZoneName
 
 
 class Settings(BaseSettings):
@@ -23,7 +22,7 @@ class Settings(BaseSettings):
     """A PostgreSQL database. By default, the store is an SQLite file in `home`."""
     actor: str | None = None
     """The name that the audit trail records. By default, the operating system's user."""
-    time_zone: str | None = None
+    time_zone: ZoneName | None = None
     """Where the site's days and weeks begin. By default, the machine's zone."""
     window: Literal["day", "week", "month"] = "week"
     check_minutes: float = Field(60, gt=0, le=1440)
@@ -100,14 +99,6 @@ class Settings(BaseSettings):
         if url and not re.match(r"postgres(ql)?(\+psycopg)?://", url):
             raise ValueError("must begin postgresql://, or be left unset for SQLite")
         return url and url.strip().replace("+psycopg://", "://", 1)
-
-    @field_validator("time_zone")
-    @classmethod
-    def _known_zone(cls, zone: str | None) -> str | None:
-        try:
-            return zone and ZoneInfo(zone).key
-        except _NO_SUCH_ZONE:
-            raise ValueError(f"{zone!r} is not a time zone. Name one such as America/New_York") from None
 
     @field_validator("webhook_url")
     @classmethod

@@ -52,6 +52,9 @@ def validate(
     outcome: Outcome = None,
     positive: Positive = None,
     scale: Scale = None,
+    score_range: Annotated[
+        tuple[float, float] | None, option("LOW HIGH", "The possible scores. Any other, such as -1, is none.")
+    ] = None,
     quantity: Annotated[
         str | None, option("egfr", "The scores are estimates of this, and --outcome is its measurement.")
     ] = None,

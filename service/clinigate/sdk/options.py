@@ -37,6 +37,7 @@ class ValidationOptions(ModelOptions, ScoreOptions, total=False):
     sensitivities: Sequence[float]
     alert_budgets: Sequence[float]
     compare: str | None
+    score_range: tuple[float, float] | None
     compare_scale: str | None
     onset: str | None
     horizon_hours: Sequence[float]

@@ -32,7 +32,17 @@ OUTPUTS = REPORT, JSON, LEFT_OUT, EVENTS_LEFT_OUT = (
     "left-out.csv",
     "left-out-events.csv",
 )
-OF_A_FILE = ("score", "outcome", "scale", "compare", "positive", "patient", "encounter", "time")
+OF_A_FILE = (
+    "score",
+    "outcome",
+    "scale",
+    "score_range",
+    "compare",
+    "positive",
+    "patient",
+    "encounter",
+    "time",
+)
 
 
 def validate(
@@ -61,9 +71,11 @@ def validate(
     For a model of a quantity, or with a `quantity` such as "egfr", `outcome` is the measured column and the
     result is a `QuantityValidation`.
 
-    `options` override the field of the same name in `plan`: score, scale, outcome, positive, quantity,
-    patient, encounter, time, since, until, period, sensitivities, alert_budgets, compare, compare_scale,
-    onset, horizon_hours, silence_hours, development_auc, site, sheet, date_order, decimal and min_cell.
+    `options` override the field of the same name in `plan`: score, scale, score_range, outcome, positive,
+    quantity, patient, encounter, time, since, until, period, sensitivities, alert_budgets, compare,
+    compare_scale, onset, horizon_hours, silence_hours, development_auc, site, sheet, date_order, decimal and
+    min_cell.
+
     `subgroups` add to the plan's or the manifest's. The first of `thresholds` is the chosen one. `compare`
     is a column or another model.
 
@@ -93,7 +105,7 @@ def validate(
         films = None if job else partial(_with_films, cluster, progress, home)
         study = _of_file(data, events, candidate, chosen, subgroups, thresholds, home, films)
     if job:
-        return _for_job(job, study, home)
+        return _for_job(job, study, reference, home)
     result = _analyse(study, reference)
     if model:
         _record(study, result, home)
@@ -104,7 +116,7 @@ def validate(
     return result
 
 
-def _analyse(study: Study, reference: "Data | None" = None) -> AnyValidation:
+def _analyse(study: Study, reference: "Data | None") -> AnyValidation:
     quantity = study.plan.quantity
     return analyse_quantity(study, quantity, reference) if quantity else analyse(study, reference)
 
@@ -152,10 +164,10 @@ def _check_log(candidate: Candidate | None, *of_a_file: object) -> None:
         )
 
 
-def _for_job(job: "Run", study: Study, home: "Home") -> AnyValidation:
+def _for_job(job: "Run", study: Study, reference: "Data | None", home: "Home") -> AnyValidation:
     """Nobody sees a job's report until it is recorded, so that comes last, and a retry can start afresh."""
     job.step("analysing")
-    result = _analyse(study)
+    result = _analyse(study, reference)
     job.step("reporting")
     _write(job.out, study, result)
     if job.model:

@@ -17,14 +17,14 @@ from clinigate.cohorts.cells import FEWEST_TO_JUDGE
 from clinigate.cohorts.columns import Layout
 from clinigate.cohorts.encoding import encode_input
 from clinigate.cohorts.headers import listed
-from clinigate.cohorts.outcomes import read_scores
+from clinigate.cohorts.scores import read_scores
 from clinigate.cohorts.times import read_times
 from clinigate.contracts.errors import BadInput
 from clinigate.contracts.manifest import Manifest
 from clinigate.contracts.plan import Plan
 from clinigate.monitoring.feeds import cells
 from clinigate.monitoring.feeds.clock import DAY, is_midnight
-from clinigate.validation.vendors import impossible_points, with_vendors_columns
+from clinigate.validation.vendors import with_vendors_columns
 
 
 class ScoreRow(NamedTuple):
@@ -88,9 +88,7 @@ class ScoreFile:
         if scores.scale == "percent" and not stated and len(present) >= FEWEST_TO_JUDGE and scores.notes:
             raise BadInput(f"{' '.join(scores.notes)} Say which with --scale probability or --scale percent.")
         self._refuse(scores.unreadable, f"{name} is unreadable")
-        self._refuse(
-            scores.impossible | impossible_points(scores.values, self._manifest), f"{name} is impossible"
-        )
+        self._refuse(scores.impossible, f"{name} is impossible")
         self._refuse(np.isnan(scores.values), f"{name} is missing")
         return scores.values
 

@@ -1,0 +1,99 @@
+"""A column of anyone's scores."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from clinigate.cohorts.arrays import Floats, Mask
+from clinigate.cohorts.cells import FEWEST_TO_JUDGE, Cells, mostly
+from clinigate.cohorts.columns import Columns
+from clinigate.contracts.plan import Scale
+from clinigate.contracts.rounding import from_percent
+from clinigate.contracts.toml_text import toml_key
+
+MOST_POINTS = 1e15
+_CODES = [-1, -9, *(sign * (10**digits - 1) for digits in range(2, 9) for sign in (1, -1))]
+
+
+class Scores(NamedTuple):
+    values: Floats
+    scale: Scale
+    unreadable: Mask
+    impossible: Mask
+    notes: list[str]
+
+
+def read_scores(columns: Columns, name: str, scale: Scale | None, remedy: str) -> Scores:
+    """`remedy` is how the user states this column's scale."""
+    cells, plan = columns.cells(name), columns.layout.plan
+    values, unreadable, units = columns.parse_numbers(cells).allowing("%")
+    if mostly(unreadable, ~np.isnan(values)):
+        raise cells.error(
+            "is not a number, and nor are most values. Check that this is the score.", unreadable
+        )
+    stated = plan.score_range if name == plan.score else None
+    low, high = stated or (-MOST_POINTS, MOST_POINTS)
+    if (outside := (values < low) | (values > high)).any():
+        values = np.where(outside, np.nan, values)
+    signed = units.get("%", np.zeros(len(values), bool))
+    scale = scale or _evident_scale(cells, values, signed, remedy)
+    if scale != "points":
+        values, impossible, notes = _as_risks(cells, values, signed, scale, remedy)
+        return Scores(values, scale, unreadable, outside | impossible, notes)
+    if not stated:
+        _refuse_codes(cells, values, name == plan.score)
+    return Scores(values, scale, unreadable, outside, [])
+
+
+def _evident_scale(cells: Cells, values: Floats, signed: Mask, remedy: str) -> Scale:
+    # Beside 12%, a bare 0.5 could be either.
+    unclear = ~signed & ((np.abs(values) > 0) if signed.any() else (values < 0) | (values > 1))
+    if unclear.any():
+        problem = "has no % sign, but other scores do" if signed.any() else "is not between 0 and 1"
+        raise cells.error(
+            f"{problem}. Say whether the scores are a probability, percent or points, with {remedy}.", unclear
+        )
+    return "percent" if signed.any() else "probability"
+
+
+def _as_risks(
+    cells: Cells, values: Floats, signed: Mask, scale: Scale, remedy: str
+) -> tuple[Floats, Mask, list[str]]:
+    """Probabilities, the rows that have an impossible one, and notes."""
+    present, notes = ~np.isnan(values), []
+    if scale == "percent" or signed.any():
+        values = np.where(signed | (scale == "percent"), from_percent(values), values)
+    impossible = (values < 0) | (values > 1)
+    if mostly(impossible, present & ~impossible):
+        raise cells.error(f"is not a {scale}, and nor are most scores. Correct {remedy}.", impossible)
+    values = np.where(impossible, np.nan, values)
+    bare = present & ~impossible & ~signed
+    if scale == "percent" and np.count_nonzero(bare) >= FEWEST_TO_JUDGE and np.nanmax(values) <= 0.01:
+        notes.append(
+            f"{cells.name} was read as percent, but none is above 1%. A spreadsheet stores a cell shown as "
+            "12% as 0.12; if so, the scale is probability."
+        )
+    return values, impossible, notes
+
+
+def likely_codes(cells: Cells, points: Floats) -> Mask:
+    """The rows with a number such as -1 or 999 that lies apart, and that the plan does not vouch for."""
+    coded = np.isin(points, [code for code in _CODES if str(code) not in cells.codes.values()])
+    if not coded.any() or len(rest := points[~coded & ~np.isnan(points)]) < FEWEST_TO_JUDGE:
+        return np.zeros(len(points), bool)
+    # A scale may run to 99, but few go below zero.
+    low, high = min(rest.min() * 2, 0), rest.max() + 2 * np.ptp(rest)
+    return np.asarray(coded & ((points < low) | (points > high)))
+
+
+def _refuse_codes(cells: Cells, points: Floats, takes_range: bool) -> None:
+    """Points have no range of their own that would catch a -1 or a 999, and it would be ranked."""
+    if (apart := likely_codes(cells, points)).any():
+        code = int(points[apart.argmax()])
+        table = f"[columns.{toml_key(cells.name)}]"
+        remedy = (
+            "Say which scores are possible, with --score-range LOW HIGH or `score_range` in a plan."
+            if takes_range
+            else f'Say which in a plan: {table} codes = {{ {code} = "" }}, or codes = {{ {code} = "{code}" }}'
+        )
+        raise cells.error(f"lies apart from the other scores, and may mean no score. {remedy}", apart)
