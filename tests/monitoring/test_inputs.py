@@ -156,6 +156,7 @@ def test_scores_that_follow_a_broken_input_are_not_a_second_alert(tables, monito
     assert raised(result) == [("drift", "creatinine")]
     assert "scores have shifted" in result.alerts[0].explanation
     assert result.checks["score"].state == "alert"
+    assert result.checks["score"].reason.endswith("part of an input's alert.")
 
 
 def test_the_alert_rate_can_change_while_the_scores_barely_do(tables, monitor, raised):

@@ -12,7 +12,7 @@ from sklearn.metrics import roc_auc_score
 
 from benchmarks import alerts_hospital as hospital
 from clinigate.monitoring.assessment import assess
-from clinigate.monitoring.summarising import summarise_all
+from clinigate.monitoring.summaries.summarising import summarise_all
 
 FAULT, LATER = "2025-03-03", "2025-07-01"
 JUDGED = {"outcome": "outcome", "horizon": 30, "as_of": LATER, "threshold": 0.2}
@@ -45,6 +45,16 @@ def test_a_window_has_the_textbook_measures(tables, monitor):
     assert result.recent.auc.estimate == pytest.approx(
         roc_auc_score(quarter.outcome, quarter.risk), abs=0.004
     )
+
+
+def test_a_few_early_outcomes_cannot_be_had_by_subtraction(tables, monitor):
+    reference, now = tables()
+    last = now.time >= "2025-04-21"
+    flagged, others = (now.index[last & side] for side in (now.risk >= 0.2, now.risk < 0.2))
+    now.loc[[*flagged[30:], *others[3:]], "outcome"] = np.nan
+    shown = monitor(now, reference, **JUDGED | {"as_of": None}).windows[-1].outcomes
+    assert shown.completeness == pytest.approx(33 / last.sum(), abs=0.001)
+    assert (shown.completeness_flagged, shown.completeness_unflagged) == (None, None)
 
 
 def test_nothing_is_judged_before_its_horizon_and_lag(tables, monitor):

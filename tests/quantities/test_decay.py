@@ -11,12 +11,12 @@ from clinigate.contracts.plan import Plan
 from clinigate.contracts.quantity import EGFR
 from clinigate.monitoring.assessment import assess
 from clinigate.monitoring.checks.accuracy import Accuracy
-from clinigate.monitoring.history import History
+from clinigate.monitoring.checks.history import History
 from clinigate.monitoring.references import build_reference
 from clinigate.monitoring.rows import Rows, Values
 from clinigate.monitoring.rules import Rules
-from clinigate.monitoring.summarising import measured_of, summarise_all
-from clinigate.monitoring.summary import Summary
+from clinigate.monitoring.summaries.summarising import measured_of, summarise_all
+from clinigate.monitoring.summaries.summary import Summary
 
 RULES, START = Rules(quantity=EGFR, risks=False), datetime(2025, 1, 6, tzinfo=UTC)
 END, CHANGE = START + timedelta(weeks=52), 26

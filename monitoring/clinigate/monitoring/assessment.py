@@ -4,17 +4,27 @@ from collections.abc import Iterable, Sequence
 from datetime import datetime
 
 from clinigate.monitoring.checks import Checks
-from clinigate.monitoring.findings import findings
-from clinigate.monitoring.history import History, Span
-from clinigate.monitoring.performance import measured, measures
+from clinigate.monitoring.checks.findings import findings
+from clinigate.monitoring.checks.history import History, Span
 from clinigate.monitoring.reference import Reference
-from clinigate.monitoring.result import Baseline, Check, Estimates, Finding, Monitoring, State
+from clinigate.monitoring.result import (
+    OF_OUTCOMES,
+    OF_VOLUME,
+    Baseline,
+    Check,
+    Estimates,
+    Finding,
+    Monitoring,
+    State,
+)
 from clinigate.monitoring.rules import Rules
-from clinigate.monitoring.summary import Summary
-from clinigate.monitoring.windows import OF_OUTCOMES, OF_VOLUME, Windows, worst
+from clinigate.monitoring.showing.performance import measured, measures
+from clinigate.monitoring.showing.windows import Windows, worst
+from clinigate.monitoring.summaries.summary import Summary
 
 NO_REFERENCE = "There is no reference cohort, so drift and missingness are not checked. Validate and promote."
 SELECTED = "Accuracy is of the patients who were measured: a selected few, who may not stand for the rest."
+NO_ALERT_OF_ITS_OWN = "That is part of an input's alert."
 REASONS: dict[tuple[str, State], str] = {
     ("volume", "ok"): "Requests are coming as usual.",
     ("volume", "too little data"): "Too little traffic so far to know what is usual.",
@@ -50,7 +60,7 @@ def assess(
     windows = Windows(Checks(history)) if history.summaries else None
     alerts = findings(windows.checks.problems, history) if windows else []
     holding = [alert for alert in alerts if alert.holds]
-    checks = _checks(windows) if windows else {}
+    checks = _checks(windows, holding) if windows else {}
     state = _state(checks)
     return Monitoring(
         title=title,
@@ -85,7 +95,7 @@ def _estimates(windows: Windows | None, reference: Reference, rules: Rules) -> E
     )
 
 
-def _checks(windows: Windows) -> dict[str, Check]:
+def _checks(windows: Windows, alerts: list[Finding]) -> dict[str, Check]:
     reference, newest = windows.history.reference, windows.all[-1]
     latest = next((window for window in reversed(windows.all) if window.finished), newest)
     holding = [problem for problem in windows.checks.problems if problem.timing.ended_at is None]
@@ -102,9 +112,13 @@ def _checks(windows: Windows) -> dict[str, Check]:
         "outcomes": [_outcomes(windows)],
     }
     checks = {name: _check(name, titles[name], states[name]) for name in titles}
-    return checks | (
-        {"outcomes": windows.accuracies.check} if windows.accuracies and not titles["outcomes"] else {}
-    )
+    if titles["score"] and not any(
+        at.subject == reference.score.name or at.kind == "alert_rate" for at in alerts
+    ):
+        checks["score"] = Check(state="alert", reason=f"{checks['score'].reason} {NO_ALERT_OF_ITS_OWN}")
+    if windows.accuracies and not titles["outcomes"]:
+        checks["outcomes"] = windows.accuracies.check
+    return checks
 
 
 def _check(name: str, alerts: list[str], states: list[State]) -> Check:
@@ -117,7 +131,7 @@ def _check(name: str, alerts: list[str], states: list[State]) -> Check:
 
 
 def _listed(titles: list[str]) -> str:
-    return "; ".join(titles[:3]) + (f"; and {len(titles) - 3} more." if len(titles) > 3 else ".")
+    return ". ".join(titles[:3]) + (f". And {len(titles) - 3} more." if len(titles) > 3 else ".")
 
 
 def _typical(states: list[State]) -> list[State]:

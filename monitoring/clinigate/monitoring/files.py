@@ -19,7 +19,7 @@ from clinigate.monitoring.references import bands_of, build_reference, rows_of
 from clinigate.monitoring.result import Monitoring
 from clinigate.monitoring.rows import Rows, Values
 from clinigate.monitoring.rules import Rules
-from clinigate.monitoring.summarising import instant, moment, summarise_all
+from clinigate.monitoring.summaries.summarising import instant, moment, summarise_all
 from clinigate.stats.patients import Flags
 from clinigate.validation.planning import read_thresholds
 from clinigate.validation.quantities.analysis import check_choices

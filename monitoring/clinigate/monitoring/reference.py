@@ -2,12 +2,13 @@
 
 from functools import cached_property
 
+import numpy as np
 from pydantic import Field
 
 from clinigate.contracts.distribution import Distribution
 from clinigate.contracts.documents import Document
 from clinigate.contracts.inputs import Conversion
-from clinigate.monitoring.summary import Measured, Tally
+from clinigate.monitoring.summaries.summary import Measured, Tally
 
 
 class Watched(Document):
@@ -24,6 +25,13 @@ class Watched(Document):
     def levels(self) -> dict[str, float]:
         """The share of each level that any patient had."""
         return {level: share for level, share in self.distribution.shares.items() if share}
+
+    @cached_property
+    def bounds(self) -> tuple[float, ...]:
+        """Where being at each edge begins and ends, so that a value survives a 32-bit float."""
+        edges = np.array(self.distribution.edges)
+        slack = np.minimum(np.abs(edges) * 1e-6, np.diff(edges).min(initial=np.inf) / 4)
+        return tuple(np.column_stack([edges - slack, np.nextafter(edges + slack, np.inf)]).ravel().tolist())
 
     @property
     def missing(self) -> float:

@@ -10,13 +10,13 @@ from clinigate import stats
 from clinigate.cohorts import MISSING_LEVEL, Cohort
 from clinigate.contracts.distribution import Distribution
 from clinigate.contracts.inputs import Input
-from clinigate.monitoring.levels import subgroups_of
 from clinigate.monitoring.reference import Reference, Watched
 from clinigate.monitoring.rows import Floats, Rows, Values
 from clinigate.monitoring.rules import Rules
-from clinigate.monitoring.summarising import HOUR, clustering, measured_of, sample_of, with_outcomes
-from clinigate.monitoring.summary import Measured
-from clinigate.monitoring.tallies import by_level, tally
+from clinigate.monitoring.summaries.levels import subgroups_of
+from clinigate.monitoring.summaries.summarising import HOUR, clustering, measured_of, sample_of, with_outcomes
+from clinigate.monitoring.summaries.summary import Measured
+from clinigate.monitoring.summaries.tallies import by_level, tally
 from clinigate.validation.quantities.verdict import PATIENTS_TO_FAIL
 from clinigate.validation.verdict import assessable
 

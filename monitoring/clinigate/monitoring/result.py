@@ -22,6 +22,10 @@ Kind = Literal[
     "bias",
     "accuracy",
 ]
+OF_COLUMNS = ("missingness", "new_category", "vanished_category", "drift", "refused")
+OF_VOLUME = ("volume", "refused")
+JUDGED_ON_OUTCOMES = ("calibration", "discrimination", "bias", "accuracy")
+OF_OUTCOMES = (*JUDGED_ON_OUTCOMES, "outcomes_missing")
 Cause = Literal["blank feed", "unit change", "recoding", "data feed", "case mix", "model", "outcome feed"]
 
 OVERALL, SLOPE, PREDICTIONS, REQUESTS = "overall", "calibration slope", "predictions", "requests"

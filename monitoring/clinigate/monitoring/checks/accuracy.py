@@ -12,6 +12,7 @@ import numpy as np
 
 from clinigate.contracts.quantity import Quantity
 from clinigate.monitoring.checks.budget import critical
+from clinigate.monitoring.checks.history import History
 from clinigate.monitoring.checks.spells import (
     Pools,
     Problem,
@@ -23,11 +24,10 @@ from clinigate.monitoring.checks.spells import (
     percent,
     tests_a_year,
 )
-from clinigate.monitoring.errors import Spread, pooled
-from clinigate.monitoring.history import History
 from clinigate.monitoring.result import OVERALL, Kind
 from clinigate.monitoring.rows import Floats
-from clinigate.monitoring.summary import Errors
+from clinigate.monitoring.summaries.differences import Spread, pooled
+from clinigate.monitoring.summaries.summary import Errors
 from clinigate.stats.counts import ratio, share_z
 from clinigate.stats.quantiles import quantile
 from clinigate.validation.quantities.verdict import PATIENTS_TO_FAIL

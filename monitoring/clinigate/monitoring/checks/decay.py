@@ -23,9 +23,9 @@ from clinigate.monitoring.checks.spells import (
 )
 from clinigate.monitoring.result import OVERALL, SLOPE
 from clinigate.monitoring.rows import Floats
-from clinigate.monitoring.summarising import BIN_WIDTH, ODDS
-from clinigate.monitoring.summary import Tally
-from clinigate.monitoring.tallies import (
+from clinigate.monitoring.summaries.summarising import BIN_WIDTH, ODDS
+from clinigate.monitoring.summaries.summary import Tally
+from clinigate.monitoring.summaries.tallies import (
     inflation,
     odds_shift,
     pooled_auc,

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from clinigate.monitoring.checks.budget import critical, critical_distance
+from clinigate.monitoring.checks.history import History, Series
 from clinigate.monitoring.checks.spells import (
     Pools,
     Problem,
@@ -18,7 +19,6 @@ from clinigate.monitoring.checks.spells import (
     tests_a_year,
 )
 from clinigate.monitoring.checks.units import unit_change
-from clinigate.monitoring.history import History, Series
 from clinigate.monitoring.result import OVERALL, Cause
 from clinigate.monitoring.rows import Floats
 from clinigate.stats.counts import ratio, share_z

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from clinigate.monitoring.checks.budget import HOURS_A_YEAR, critical
+from clinigate.monitoring.checks.history import History, Series
 from clinigate.monitoring.checks.spells import (
     PATIENCE_WEEKS,
     Pools,
@@ -15,10 +16,10 @@ from clinigate.monitoring.checks.spells import (
     last_rows,
     percent,
 )
-from clinigate.monitoring.history import History, Series
 from clinigate.monitoring.result import REQUESTS, Cause
 from clinigate.monitoring.rows import Floats
 from clinigate.stats.counts import ratio, share_z
+from clinigate.stats.patients import Indexes
 
 SUDDEN_ROWS, LASTING_ROWS, NEW_CODE_ROWS, REFUSAL_ROWS = (30, 120), (300, 1200), (30, 300, 1000), (50, 300)
 SUDDEN_TOLERATED, SUDDEN_LARGE = 0.2, 0.5  # shares of the values that are there on the worst shift
@@ -29,9 +30,12 @@ WEEK = 168
 
 
 def feed_problems(history: History) -> Iterator[Problem]:
+    sudden, lasting, new = (
+        last_rows(history.counted, rows) for rows in (SUDDEN_ROWS, LASTING_ROWS, NEW_CODE_ROWS)
+    )
     for column in history.columns if history.reference.rows else ():
-        yield from _missingness(history, column)
-        yield from _new_codes(history, column)
+        yield from _missingness(history, column, sudden, lasting)
+        yield from _new_codes(history, column, new)
     yield from _refusals(history)
 
 
@@ -44,8 +48,11 @@ def _share(pools: Pools, spell: Spell) -> float:
     return float(hits / rows)
 
 
-def _missingness(history: History, column: Series) -> Iterator[Problem]:
-    """A sudden loss of most values, or a smaller change over a whole week, nights and weekend included."""
+def _missingness(history: History, column: Series, few: Indexes, many: Indexes) -> Iterator[Problem]:
+    """A sudden loss of most values, or a smaller change over a whole week, nights and weekend included.
+
+    `few` and `many` are where each hour's short and long pools begin.
+    """
     watched, reference, rows = column.watched, history.reference, history.counted
     missing = history.hourly(window.missing for window in column.windows)
     if not missing.any() and not watched.missing:
@@ -69,13 +76,15 @@ def _missingness(history: History, column: Series) -> Iterator[Problem]:
         large = np.where(share > usual, min(LASTING_LARGE, 2 / 3 * (1 - usual)), LASTING_LARGE)
         return np.abs(z), np.abs(share - usual) / large
 
-    pools = Pools(_table(history, missing, rows), last_rows(rows, SUDDEN_ROWS), rows > 0)
+    pools = Pools(_table(history, missing, rows), few, rows > 0)
     found = [(spell, _share(pools, spell)) for spell in pools.spells(sudden, z)]
     # An outage that is over must not live on in the week's average.
     calm, hours = np.ones(history.hours, bool), np.arange(history.hours)
     for spell, _ in found:
         calm[spell.first : spell.ended] = False
-    starts = np.minimum(last_rows(rows * calm, LASTING_ROWS), np.maximum(hours - WEEK + 1, 0))
+    starts = np.minimum(
+        last_rows(rows * calm, LASTING_ROWS) if found else many, np.maximum(hours - WEEK + 1, 0)
+    )
     week_old = hours - rows.astype(bool).argmax() >= WEEK - 1
     pools = Pools(_table(history, missing * calm, rows * calm), starts, (rows > 0) & calm & week_old)
     found += [(spell, _share(pools, spell)) for spell in pools.spells(lasting, z, WEEK)]
@@ -98,7 +107,7 @@ def _blank(name: str, timing: Timing, share: float, usual: float) -> Problem:
     return Problem("missingness", name, timing, title, change, share, usual, cause, explanation)
 
 
-def _new_codes(history: History, column: Series) -> Iterator[Problem]:
+def _new_codes(history: History, column: Series, starts: Indexes) -> Iterator[Problem]:
     new, rows = history.hourly(window.new for window in column.windows), history.counted
     if not new.any():
         return
@@ -112,7 +121,7 @@ def _new_codes(history: History, column: Series) -> Iterator[Problem]:
         size = np.minimum(share / max(NEW_CODE_LARGE, 2 * unseen), share * sums[..., 2] / FEWEST_NEW + 1e-9)
         return share_z(share, unseen, sums[..., 2]), size
 
-    pools = Pools(_table(history, new, rows), last_rows(rows, NEW_CODE_ROWS), rows > 0)
+    pools = Pools(_table(history, new, rows), starts, rows > 0)
     z = critical("new codes", HOURS_A_YEAR * len(history.columns) * len(NEW_CODE_ROWS))
     for spell in pools.spells(judge, z, PATIENCE_WEEKS * WEEK):
         timing, share = Timing.of(spell, history.hour), _share(pools, spell)

@@ -9,6 +9,7 @@ from datetime import datetime, timedelta
 import numpy as np
 
 from clinigate.monitoring.checks.budget import critical
+from clinigate.monitoring.checks.history import History, Step
 from clinigate.monitoring.checks.spells import (
     Pools,
     Problem,
@@ -18,7 +19,6 @@ from clinigate.monitoring.checks.spells import (
     percent,
     tests_a_year,
 )
-from clinigate.monitoring.history import History, Step
 from clinigate.monitoring.result import OVERALL
 from clinigate.monitoring.rows import Floats
 from clinigate.stats.counts import ratio, share_z

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from clinigate.monitoring.history import Step
+from clinigate.monitoring.checks.history import Step
 from clinigate.monitoring.result import Cause, Kind
 from clinigate.monitoring.rows import Floats
 from clinigate.monitoring.rules import Rules
@@ -144,7 +144,7 @@ class Pools:
         self.starts, self.looks = starts, looks
 
     def sums(self, first: Indexes | int, last: Indexes | int) -> Floats:
-        sums: Floats = self.running[last + 1] - self.running[first]
+        sums: Floats = self.running.take(last + 1, axis=0) - self.running.take(first, axis=0)
         return sums
 
     def spells(self, judge: Judge, critical: float, wait: int = 0) -> list[Spell]:

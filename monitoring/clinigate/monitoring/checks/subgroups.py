@@ -11,8 +11,8 @@ from clinigate.cohorts import MISSING_LEVEL
 from clinigate.monitoring.checks.decay import AUC_LARGE, FIELDS, HIGHEST_RATIO, Decay
 from clinigate.monitoring.checks.spells import Problem, Spell, Timing
 from clinigate.monitoring.rows import Floats
-from clinigate.monitoring.summary import Tally
-from clinigate.monitoring.tallies import odds_shift, unpacked
+from clinigate.monitoring.summaries.summary import Tally
+from clinigate.monitoring.summaries.tallies import odds_shift, unpacked
 from clinigate.stats.counts import ratio
 from clinigate.validation.verdict import EVENTS_TO_FAIL, meaning
 

@@ -4,7 +4,7 @@ from datetime import datetime, timedelta
 
 from sqlalchemy import select
 
-from clinigate.monitoring.history import Span
+from clinigate.monitoring.checks.history import Span
 from clinigate.registry import Registry, Version
 from clinigate.registry.promotion import history
 from clinigate.store.database import Store

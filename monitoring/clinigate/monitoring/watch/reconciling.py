@@ -7,7 +7,7 @@ from typing import Any
 from sqlalchemy import Connection
 
 from clinigate.monitoring.result import Finding, Monitoring
-from clinigate.monitoring.summary import Summary
+from clinigate.monitoring.summaries.summary import Summary
 from clinigate.monitoring.watch.alerts import Alert, announce, find_alerts, move
 from clinigate.monitoring.watch.schedule import LEFT_BEHIND
 from clinigate.monitoring.watch.watched import WatchedVersion

@@ -6,13 +6,13 @@ from datetime import timedelta
 import numpy as np
 
 from clinigate.monitoring.assessment import assess
+from clinigate.monitoring.checks.history import Span
 from clinigate.monitoring.feeds.reading import VersionLog
-from clinigate.monitoring.history import Span
 from clinigate.monitoring.reference import Reference
 from clinigate.monitoring.result import Monitoring
 from clinigate.monitoring.rows import Refusal, Rows
 from clinigate.monitoring.rules import Rules
-from clinigate.monitoring.summarising import summarise_all
+from clinigate.monitoring.summaries.summarising import summarise_all
 from clinigate.registry import Registry
 from clinigate.registry.promotion import history
 

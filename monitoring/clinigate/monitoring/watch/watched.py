@@ -9,14 +9,14 @@ import numpy as np
 from sqlalchemy import func, select
 
 from clinigate.monitoring.assessment import assess
+from clinigate.monitoring.checks.history import Span
 from clinigate.monitoring.feeds.reading import Predictions, Texts, VersionLog
-from clinigate.monitoring.history import Span
 from clinigate.monitoring.reference import Reference
 from clinigate.monitoring.result import Monitoring
 from clinigate.monitoring.rows import Refusal, Rows, Values
 from clinigate.monitoring.rules import Rules
-from clinigate.monitoring.summarising import summarise
-from clinigate.monitoring.summary import Summary
+from clinigate.monitoring.summaries.summarising import summarise
+from clinigate.monitoring.summaries.summary import Summary
 from clinigate.monitoring.watch.absences import awaiting_delivery, out_of_service
 from clinigate.monitoring.watch.succession import with_inherited_volume
 from clinigate.registry import Registry, Version

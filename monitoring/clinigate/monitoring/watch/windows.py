@@ -9,7 +9,7 @@ from sqlalchemy import select
 
 from clinigate.monitoring.feeds.marks import Span, changes
 from clinigate.monitoring.rules import Rules
-from clinigate.monitoring.summary import Summary
+from clinigate.monitoring.summaries.summary import Summary
 from clinigate.monitoring.watch.watched import WatchedVersion
 from clinigate.store.tables import window_summaries
 

@@ -1,6 +1,7 @@
 """Matching the levels in live traffic to the reference's."""
 
 from collections.abc import Collection, Sequence
+from functools import lru_cache
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from clinigate.monitoring.reference import Reference
 from clinigate.monitoring.rows import Rows, Values
 
 LONGEST_LEVEL = 80
+_spelt = lru_cache(10_000)(label_key)  # every window brings the same levels
 
 
 def matched(column: Values, known: Collection[str]) -> Values:
@@ -18,15 +20,15 @@ def matched(column: Values, known: Collection[str]) -> Values:
     if not column.labels:
         distinct, codes = np.unique(column.values, return_inverse=True)
         column = Values(codes.astype(np.float64), tuple(f"{value:.10g}" for value in distinct))
-    yes_no = bool(known) and all(label_key(level) in TRUTHS for level in known)
+    yes_no = bool(known) and all(_spelt(level) in TRUTHS for level in known)
 
     def key(label: str) -> str:
-        spelt = label_key(label)
+        spelt = _spelt(label)
         return str(TRUTHS.get(spelt, spelt)) if yes_no else spelt
 
     labels = list(known)
     places = {key(level): place for place, level in enumerate(labels)}
-    codes = np.nan_to_num(column.values, nan=len(column.labels)).astype(np.intp)
+    codes = np.fmin(column.values, len(column.labels)).astype(np.intp)  # a blank comes last
     renumbered = np.full(len(column.labels) + 1, np.nan)
     for code in np.flatnonzero(np.bincount(codes)[: len(column.labels)]):
         label = column.labels[code]
@@ -52,7 +54,7 @@ def _subgroup(column: Values, known: Sequence[str], cuts: tuple[float, ...]) -> 
     if cuts:
         column = _cut(column, cuts)
     values, levels = matched(column, known)
-    return Subgroup(np.nan_to_num(values, nan=len(levels)).astype(np.int16), (*levels, MISSING_LEVEL))
+    return Subgroup(np.fmin(values, len(levels)).astype(np.int16), (*levels, MISSING_LEVEL))
 
 
 def _cut(column: Values, cuts: tuple[float, ...]) -> Values:

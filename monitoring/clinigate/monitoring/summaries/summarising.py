@@ -1,29 +1,31 @@
 """From a window's predictions to its summary: the only step whose cost grows with the number of rows."""
 
 import math
+import sys
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from datetime import UTC, date, datetime
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
 from clinigate import stats
-from clinigate.monitoring.errors import measured_in
-from clinigate.monitoring.levels import matched, subgroups_of
 from clinigate.monitoring.reference import Reference, Watched
 from clinigate.monitoring.rows import Floats, Refusal, Rows, Values
 from clinigate.monitoring.rules import Rules
-from clinigate.monitoring.summary import Counted, Hourly, Labelled, Measured, Paired, Summary
-from clinigate.monitoring.tallies import by_level, tally, weighted_variance
+from clinigate.monitoring.summaries.differences import measured_in
+from clinigate.monitoring.summaries.levels import matched, subgroups_of
+from clinigate.monitoring.summaries.summary import Counted, Hourly, Labelled, Measured, Paired, Summary
+from clinigate.monitoring.summaries.tallies import by_level, tally, weighted_variance
 from clinigate.stats.cusum import cusum_weights
 from clinigate.stats.patients import Flags, Indexes
 
 HOUR = np.timedelta64(1, "h")
 ODDS = ((1.25, 1.875), (1 / 1.25, 1 / 1.875))  # for each CUSUM, the odds ratio tolerated and the one sought
 BIN_WIDTH = 0.1  # in log-odds
-MOST_NEW_LEVELS = 10
+MOST_NEW_LEVELS, LARGEST = 10, sys.float_info.max
 
 
 def moment(instant: datetime) -> np.datetime64:
@@ -139,18 +141,14 @@ def _counted(column: Values, watched: Watched, hours: Indexes, length: int) -> C
         fields["new"] = _hourly(hours[column.values >= known], length)
         fields["new_levels"] = {column.labels[code]: counts[code] for code in commonest}
     elif len(present := np.sort(column.values[~np.isnan(column.values)])) and not column.labels:
-        fields["counts"] = _between(present, np.array(watched.distribution.edges))
-        fields["quartiles"] = np.nan_to_num(present[len(present) * np.arange(1, 4) // 4]).tolist()
+        fields["counts"] = _between(present, watched.bounds)
+        fields["quartiles"] = present[len(present) * np.arange(1, 4) // 4].clip(-LARGEST, LARGEST).tolist()
     return Counted(missing=_hourly(hours[np.isnan(column.values)], length), **fields)
 
 
-def _between(rising: Floats, edges: Floats) -> list[int]:
-    if not len(edges):
-        return []
-    # A common value that passed through a 32-bit float must still count as that value.
-    slack = np.minimum(np.abs(edges) * 1e-6, np.diff(edges).min(initial=np.inf) / 4)
-    ends = np.column_stack([rising.searchsorted(edges - slack), rising.searchsorted(edges + slack, "right")])
-    return list(np.diff(ends.ravel(), prepend=0, append=len(rising)).tolist())
+def _between(rising: Floats, bounds: tuple[float, ...]) -> list[int]:
+    ends = [0, *rising.searchsorted(bounds).tolist(), len(rising)]
+    return [end - start for start, end in pairwise(ends)] if bounds else []
 
 
 def _refused(refusals: Sequence[Refusal], first: np.datetime64, length: int) -> dict[str, Hourly]:

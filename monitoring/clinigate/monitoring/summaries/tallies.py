@@ -11,7 +11,7 @@ import numpy as np
 from clinigate import stats
 from clinigate.cohorts import Subgroup
 from clinigate.monitoring.rows import Floats
-from clinigate.monitoring.summary import Tally
+from clinigate.monitoring.summaries.summary import Tally
 from clinigate.stats.counts import ratio
 from clinigate.stats.patients import dot
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from clinigate.cohorts import Subgroup
 from clinigate.monitoring.rows import Floats, Rows
-from clinigate.monitoring.summary import Errors, Measured
+from clinigate.monitoring.summaries.summary import Errors, Measured
 from clinigate.stats.agreement import is_within
 from clinigate.validation.subgroups import members
 

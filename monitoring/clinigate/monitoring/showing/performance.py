@@ -1,11 +1,6 @@
-"""Performance as the result shows it: windows pooled until there is enough to say, small cells hidden.
-
-The pools do not overlap, so that no window's counts can be had by subtraction.
-"""
+"""Performance as the result shows it: windows pooled until there is enough to say, small cells hidden."""
 
 import math
-from collections.abc import Callable
-from datetime import timedelta
 from typing import Any
 
 import numpy as np
@@ -24,20 +19,18 @@ from clinigate.monitoring.result import (
     Performance,
     State,
 )
-from clinigate.monitoring.summary import Tally
-from clinigate.monitoring.tallies import inflation, pooled_auc, pooled_concordance, rarer
+from clinigate.monitoring.showing.periods import ENOUGH_TO_SHOW, Alerted, Periods
+from clinigate.monitoring.summaries.summary import Tally
+from clinigate.monitoring.summaries.tallies import inflation, pooled_auc, pooled_concordance, rarer, unpacked
 from clinigate.validation.hiding import HIDDEN
 from clinigate.validation.measures import Measure
 from clinigate.validation.planning import AUC_FLOOR
-from clinigate.validation.small_cells import Mask, hide_cells, hide_levels, small
+from clinigate.validation.small_cells import Mask
 from clinigate.validation.verdict import EVENTS_TO_FAIL, outside
 
-ENOUGH_TO_SHOW, RECENT = 50, timedelta(weeks=13)
 EVENTS_A_POINT, MOST_POINTS = 20, 10
 TOO_FEW = Measure(estimate=None, reason=f"there are under {EVENTS_TO_FAIL} events or non-events")
 NOT_RISKS = Measure(estimate=None, reason=stats.NOT_RISKS)
-Alerted = Callable[[str, int, int], bool]
-"""Whether a subject had an alert about performance between two windows."""
 
 
 def measured(estimate: Any, variance: Any = None, scale: Any = "linear", reason: str = "") -> Measure:
@@ -65,19 +58,17 @@ class Performances:
     def __init__(self, decay: Decay, subgroups: Subgroups, alerted: Alerted) -> None:
         self.decay, self.history, self.alerted = decay, decay.history, alerted
         self.tables, self.min_cell = subgroups.tables, decay.rules.min_cell
-        self.blocks = self._blocks()
         self.by_window: dict[int, Performance] = {}
         self.recent: Performance | None = None
-        if not self.blocks:
+        if not (blocks := self._blocks()):
             return
-        since = self.history.spans[self.blocks[-1][-1]][1] - RECENT - timedelta(days=1)
-        latest = min(sum(self.history.spans[at[0]][0] < since for at in self.blocks), len(self.blocks) - 1)
-        recent = [at for block in self.blocks[latest:] for at in block]
-        hidden = {column: self._hidden(column, recent, latest) for column in self.tables}
-        for place, block in enumerate([*self.blocks, recent]):
-            self.recent = self._performance(block, {column: at[place] for column, at in hidden.items()})
-            if block is not recent:
-                self.by_window |= dict.fromkeys(block, self.recent)
+        self.periods = Periods(self.history, blocks)
+        hidden = {column: self._hidden(column) for column in self.tables}
+        *shown, self.recent = (
+            self._performance(block, {column: masks[place] for column, masks in hidden.items()})
+            for place, block in enumerate(self.periods.all)
+        )
+        self.by_window = {at: period for block, period in zip(blocks, shown, strict=True) for at in block}
 
     def _blocks(self) -> list[list[int]]:
         """Windows at the end that still have too few events wait for more, unless they are all there is."""
@@ -91,24 +82,12 @@ class Performances:
                 pooled = np.zeros_like(pooled)
         return blocks[:-1] or (blocks if rarer(pool) >= max(EVENTS_TO_FAIL, self.min_cell) else [])
 
-    def _hidden(self, column: str, recent: list[int], latest: int) -> Mask:
-        """For each block and then for the recent ones together, which levels to hide."""
+    def _hidden(self, column: str) -> Mask:
         table = np.stack(list(self.tables[column].values()), axis=1)
-        pools = Tally(
-            *np.array([table[block].sum(axis=0) for block in [*self.blocks, recent]]).transpose(2, 0, 1)
-        )
+        pools = unpacked(np.array([table[block].sum(axis=0) for block in self.periods.all]))
         counts = np.stack([pools.events, pools.n - pools.events], axis=-1).astype(np.int64)
         room = counts - EVENTS_TO_FAIL * (counts >= EVENTS_TO_FAIL).all(axis=-1, keepdims=True)
-        hidden = small(pools.patients, self.min_cell)
-        for at in np.flatnonzero((hidden | small(counts, self.min_cell).any(axis=-1)).any(axis=1)):
-            hidden[at] = hide_levels(counts[at], room[at], hidden[at], counts[at].sum(axis=1), self.min_cell)
-        part = slice(latest, -1)
-        if hidden[latest:].any() and len(hidden[part]) > 1:
-            margin = np.zeros(len(hidden[part]), bool)
-            hidden[part] = hide_cells(
-                counts[part], room[part], hidden[part], margin, hidden[-1], self.min_cell
-            )
-        return hidden
+        return self.periods.hidden(counts, room, pools.patients)
 
     def _state(self, pool: Tally, subjects: list[str], block: list[int], enough: int) -> State:
         if any(self.alerted(subject, block[0], block[-1]) for subject in subjects):
@@ -116,11 +95,9 @@ class Performances:
         return "ok" if rarer(pool) >= enough else "too little data"
 
     def _performance(self, block: list[int], hidden: dict[str, Mask]) -> Performance:
-        decay, rules = self.decay, self.decay.rules
-        pool, across = (
-            Tally(*decay.tallies[block].sum(axis=0).tolist()),
-            decay.inflation if len(block) > 1 else 1,
-        )
+        decay = self.decay
+        pool = Tally(*decay.tallies[block].sum(axis=0).tolist())
+        across = decay.inflation if len(block) > 1 else 1
         slope, curve = NOT_RISKS, []
         if self.history.risks:
             estimate, variance = decay.slope(pool, decay.centred_bins[block].sum(axis=0))
@@ -128,9 +105,7 @@ class Performances:
             curve = self._curve(*unbinned(decay.bins[block].sum(axis=0)), float(decay.inflated(pool)))
         return Performance(
             state=self._state(pool, [OVERALL, SLOPE], block, ENOUGH_TO_SHOW),
-            start=self.history.summaries[block[0]].start,
-            end=rules.after(self.history.summaries[block[-1]].start) - timedelta(1),
-            pooled=len(block),
+            **self.periods.dates(block),
             n=pool.n,
             events=pool.events,
             **measures(pool, across),

@@ -3,9 +3,9 @@
 from dataclasses import replace
 
 from clinigate.monitoring.checks.films import repeats_embedding
+from clinigate.monitoring.checks.history import History
 from clinigate.monitoring.checks.spells import Problem
-from clinigate.monitoring.history import History
-from clinigate.monitoring.result import OVERALL, SLOPE, Cause, Finding
+from clinigate.monitoring.result import JUDGED_ON_OUTCOMES, OVERALL, SLOPE, Cause, Finding
 
 ACTIONS: dict[Cause, str] = {
     "blank feed": "Ask whoever runs the feed to restore it. Until then, these patients' scores are in doubt.",
@@ -34,7 +34,6 @@ UNEXPLAINED_SCORE = (
 )
 FOLLOWS = "It probably follows from another alert:"
 BROKEN: tuple[Cause, ...] = ("unit change", "blank feed", "recoding", "data feed")
-JUDGED_ON_OUTCOMES = ("calibration", "discrimination", "bias", "accuracy")
 
 
 def findings(problems: list[Problem], history: History) -> list[Finding]:

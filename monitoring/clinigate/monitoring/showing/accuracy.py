@@ -1,24 +1,21 @@
-"""A quantity's accuracy as the result shows it: windows pooled until there are enough, small cells hidden.
-
-The pools do not overlap, and the recent ones are pooled whole, so no count can be had by subtraction.
-"""
+"""A quantity's accuracy as the result shows it: windows pooled until there are enough, small cells hidden."""
 
 from datetime import timedelta
 
 import numpy as np
 
 from clinigate.monitoring.checks.accuracy import Accuracy, Group
-from clinigate.monitoring.errors import Spread, pooled
-from clinigate.monitoring.performance import RECENT, Alerted, measured
 from clinigate.monitoring.result import Check, MeasuredGroup, MeasuredPeriod, State
-from clinigate.monitoring.summary import Errors
+from clinigate.monitoring.showing.performance import measured
+from clinigate.monitoring.showing.periods import ENOUGH_TO_SHOW, Alerted, Periods
+from clinigate.monitoring.summaries.differences import Spread, pooled
+from clinigate.monitoring.summaries.summary import Errors
 from clinigate.stats.quantiles import median_worth
 from clinigate.validation.hiding import HIDDEN
 from clinigate.validation.performance import published
 from clinigate.validation.quantities.verdict import PATIENTS_TO_FAIL
-from clinigate.validation.small_cells import Mask, hide_cells, hide_levels, small
 
-ENOUGH_TO_SHOW, STALE = 50, timedelta(days=365)
+STALE = timedelta(days=365)
 
 
 def shown(errors: Errors, state: State, min_cell: int, hidden: bool = False) -> MeasuredGroup:
@@ -42,14 +39,13 @@ class Accuracies:
         self.recent: MeasuredPeriod | None = None
         if not (blocks := self._blocks()):
             return
-        since = self.history.spans[blocks[-1][-1]][1] - RECENT - timedelta(days=1)
-        latest = min(sum(self.history.spans[at[0]][0] < since for at in blocks), len(blocks) - 1)
-        pools = [*blocks, [at for block in blocks[latest:] for at in block]]
-        tables = {column: self._table(column, pools, latest) for column, _ in accuracy.subgroups}
-        for place, block in enumerate(pools):
-            self.recent = self._period(block, {column: table[place] for column, table in tables.items()})
-            if place < len(blocks):
-                self.by_window |= dict.fromkeys(block, self.recent)
+        self.periods = Periods(self.history, blocks)
+        tables = {column: self._table(column) for column in dict.fromkeys(at for at, _ in accuracy.subgroups)}
+        *each, self.recent = (
+            self._period(block, {column: table[place] for column, table in tables.items()})
+            for place, block in enumerate(self.periods.all)
+        )
+        self.by_window = {at: period for block, period in zip(blocks, each, strict=True) for at in block}
 
     @property
     def check(self) -> Check:
@@ -80,31 +76,20 @@ class Accuracies:
                 n = near = patients = 0
         return blocks[:-1] or (blocks if patients >= max(PATIENTS_TO_FAIL, self.min_cell) else [])
 
-    def _table(self, column: str, pools: list[list[int]], latest: int) -> list[dict[str, MeasuredGroup]]:
-        """For each pool, a column's levels. The last pool is the sum of those from `latest`."""
+    def _table(self, column: str) -> list[dict[str, MeasuredGroup]]:
+        """For each period, a column's levels."""
         groups = {level: at for (own, level), at in self.accuracy.subgroups.items() if own == column}
-        errors = [[_pool(group, block) for group in groups.values()] for block in pools]
+        errors = [[_pool(group, block) for group in groups.values()] for block in self.periods.all]
+        counts = np.array([[(at.n - at.near, at.near) for at in row] for row in errors], np.int64)
+        masks = self.periods.hidden(counts, counts, np.array([[at.patients for at in row] for row in errors]))
         return [
             {
                 level: shown(found, self._state(group, found, block, PATIENTS_TO_FAIL), self.min_cell, hide)
                 for (level, group), found, hide in zip(groups.items(), row, hidden, strict=True)
                 if found.n
             }
-            for block, row, hidden in zip(pools, errors, self._hidden(errors, latest), strict=True)
+            for block, row, hidden in zip(self.periods.all, errors, masks, strict=True)
         ]
-
-    def _hidden(self, errors: list[list[Errors]], latest: int) -> Mask:
-        counts = np.array([[(at.n - at.near, at.near) for at in row] for row in errors], np.int64)
-        hidden = small(np.array([[at.patients for at in row] for row in errors]), self.min_cell)
-        for at, row in enumerate(counts):
-            hidden[at] = hide_levels(row, row, hidden[at], row.sum(axis=1), self.min_cell)
-        part = slice(latest, -1)
-        if hidden[latest:].any() and len(hidden[part]) > 1:
-            margin = np.zeros(len(hidden[part]), bool)
-            hidden[part] = hide_cells(
-                counts[part], counts[part], hidden[part], margin, hidden[-1], self.min_cell
-            )
-        return hidden
 
     def _state(self, group: Group, errors: Errors, block: list[int], enough: int) -> State:
         if self.alerted(group.subject, block[0], block[-1]):
@@ -112,15 +97,13 @@ class Accuracies:
         return "ok" if errors.patients >= enough else "too little data"
 
     def _period(self, block: list[int], subgroups: dict[str, dict[str, MeasuredGroup]]) -> MeasuredPeriod:
-        history, errors = self.history, _pool(self.accuracy.overall, block)
+        errors = _pool(self.accuracy.overall, block)
         whole = shown(
             errors, self._state(self.accuracy.overall, errors, block, ENOUGH_TO_SHOW), self.min_cell
         )
         return MeasuredPeriod(
             **dict(whole) | {"n": errors.n},
-            start=history.summaries[block[0]].start,
-            end=history.rules.after(history.summaries[block[-1]].start) - timedelta(1),
-            pooled=len(block),
+            **self.periods.dates(block),
             subgroups=subgroups,
         )
 

@@ -6,19 +6,26 @@ from typing import get_args
 
 import numpy as np
 
-from clinigate.monitoring.accuracy import Accuracies
 from clinigate.monitoring.checks import Checks
-from clinigate.monitoring.findings import JUDGED_ON_OUTCOMES
-from clinigate.monitoring.histograms import Histograms, shown_share
-from clinigate.monitoring.performance import Performances, measured
-from clinigate.monitoring.result import Agreement, AlertRate, Cusum, Outcomes, State, Volume, Window
-from clinigate.monitoring.tallies import rarer, unpacked
+from clinigate.monitoring.result import (
+    JUDGED_ON_OUTCOMES,
+    OF_COLUMNS,
+    OF_OUTCOMES,
+    OF_VOLUME,
+    Agreement,
+    AlertRate,
+    Cusum,
+    Outcomes,
+    State,
+    Volume,
+    Window,
+)
+from clinigate.monitoring.showing.accuracy import Accuracies
+from clinigate.monitoring.showing.histograms import Histograms, shown_share
+from clinigate.monitoring.showing.performance import Performances, measured
+from clinigate.monitoring.summaries.tallies import rarer, unpacked
 from clinigate.validation.hiding import HIDDEN
 from clinigate.validation.measures import Measure
-
-OF_COLUMNS = ("missingness", "new_category", "vanished_category", "drift", "refused")
-OF_VOLUME = ("volume", "refused")
-OF_OUTCOMES = (*JUDGED_ON_OUTCOMES, "outcomes_missing")
 
 
 def worst(states: Iterable[State]) -> State:
@@ -124,16 +131,19 @@ class Windows:
             few = rows < max(self.min_cell, 1) or 0 < round(completeness * rows) < self.min_cell
             return None if few else round(completeness, 3)
 
-        by_flag = (
-            rules.threshold is not None
-            and shown_share(summary.high, summary.scored, self.min_cell) is not None
+        others = summary.scored - summary.high
+        sides = share(maturity.of_high[at], summary.high), share(maturity.of_others[at], others)
+        # One side and the whole would give the other side away.
+        hidden = any(
+            found is None and rows for found, rows in zip(sides, (summary.high, others), strict=True)
         )
+        flagged, unflagged = (None, None) if hidden or rules.threshold is None else sides
         return Outcomes(
             state=state,
             matures_on=rules.day(maturity.due[at]) if maturity.due else None,
             completeness=share(maturity.completeness[at], summary.scored),
-            completeness_flagged=share(maturity.of_high[at], summary.high * by_flag),
-            completeness_unflagged=share(maturity.of_others[at], (summary.scored - summary.high) * by_flag),
+            completeness_flagged=flagged,
+            completeness_unflagged=unflagged,
             cusum=self._cusums.get(at),
         )
 

@@ -5,7 +5,7 @@ from itertools import pairwise
 import numpy as np
 
 from clinigate.monitoring.checks.drift import Drift
-from clinigate.monitoring.history import History, Series
+from clinigate.monitoring.checks.history import History, Series
 from clinigate.monitoring.result import Column, ColumnWindow, State
 from clinigate.monitoring.rows import Floats
 from clinigate.validation.small_cells import hide_levels, small

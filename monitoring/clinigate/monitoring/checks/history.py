@@ -12,8 +12,8 @@ import numpy as np
 from clinigate.monitoring.reference import Reference, Watched
 from clinigate.monitoring.rows import Floats
 from clinigate.monitoring.rules import Rules
-from clinigate.monitoring.summarising import hours_in
-from clinigate.monitoring.summary import Counted, Hourly, Summary
+from clinigate.monitoring.summaries.summarising import hours_in
+from clinigate.monitoring.summaries.summary import Counted, Hourly, Summary
 from clinigate.stats.counts import ratio
 from clinigate.stats.patients import Flags
 
