@@ -38,7 +38,7 @@ def manifest(names=NUMBERS, optional=(), fields=None, **graph):
         "name": "own",
         "outcome": {"column": "died"},
         "inputs": inputs,
-        "graph": graph,
+        "graph": {"unchecked": "The test compares them itself"} | graph,
         "typical": {name: TYPICAL[name] for name in names},
     } | (fields or {})
 

@@ -59,7 +59,9 @@ def by_column(classifier, *numeric):
 def test_skl2onnx_with_the_event_as_its_first_class(classifier, precision, cohort, tmp_path):
     rows = cohort[NUMBERS].to_numpy(precision)
     classifier.fit(rows, np.where(cohort.died, "died", "survived"))
-    version = sdk.import_own(saved(to_onnx(classifier, rows[:1]), tmp_path), manifest(**MATRIX, event="died"))
+    version = sdk.import_model(
+        saved(to_onnx(classifier, rows[:1]), tmp_path), manifest(**MATRIX, event="died")
+    )
     assert scored(version, cohort, tmp_path) == pytest.approx(classifier.predict_proba(rows)[:, 0], abs=1e-6)
 
 
@@ -73,13 +75,16 @@ def test_skl2onnx_with_an_input_for_each_column_and_its_drafted_manifest(cohort,
     path = tmp_path / "manifest.toml"
     path.write_text(draft)
     with pytest.raises(sdk.BadInput, match="age needs `range"):
-        sdk.import_own(file, path)
+        sdk.import_model(file, path)
     for gap, answer in (("range", "range"), ("gives =", 'gives = "probability"'), ("event =", "event = 1")):
         draft = draft.replace(f"# {gap}", answer)
     for name, value in TYPICAL.items():
         draft = draft.replace(f"# {name} =", f"{name} = {json.dumps(value)}")
     path.write_text(draft)
-    imported = cli("models", "import", file, "--manifest", path, "--json").json
+    cohort.assign(original_result=pipeline.predict_proba(cohort[ALL])[:, 1]).to_csv(
+        rows := tmp_path / "rows.csv"
+    )
+    imported = cli("models", "import", file, "--manifest", path, "--examples", rows, "--json").json
     assert (imported["model"], imported["origin"]) == ("model", "imported")
     expected = pipeline.predict_proba(cohort[ALL])[:, 1]
     assert scored("model@1", cohort, tmp_path) == pytest.approx(expected, abs=1e-6)
@@ -98,10 +103,10 @@ def test_a_model_that_skl2onnx_changes_is_not_registered(classifier, cohort, tmp
     rows, later = cohort[NUMBERS].to_numpy(), patients(600, seed=1)
     file = saved(to_onnx(classifier.fit(rows, cohort.died), np.float32(rows[:1])), tmp_path)
     with pytest.raises(sdk.BadInput, match="may have changed this model"):
-        sdk.import_own(file, manifest(**MATRIX, event=1))
+        sdk.import_model(file, manifest(**MATRIX, event=1))
     later["original_result"] = classifier.predict_proba(later[NUMBERS].to_numpy())[:, 1]
     with pytest.raises(sdk.Refused, match="differs from original_result"):
-        sdk.import_own(file, manifest(**MATRIX, event=1), examples=later)
+        sdk.import_model(file, manifest(**MATRIX, event=1), examples=later)
     assert sdk.list_models() == []
 
 
@@ -109,7 +114,7 @@ def test_a_forest_whose_way_with_gaps_was_lost_takes_none(cohort, tmp_path):
     rows = with_gaps(cohort)[NUMBERS].to_numpy(np.float32)
     forest = RandomForestClassifier(3, random_state=0).fit(rows, cohort.died)
     with pytest.raises(sdk.BadInput, match="without creatinine would get a wrong result"):
-        sdk.import_own(
+        sdk.import_model(
             saved(to_onnx(forest, rows[:1]), tmp_path), manifest(optional=["creatinine"], **MATRIX, event=1)
         )
 
@@ -118,7 +123,7 @@ def test_a_raw_score_and_its_negative_are_not_two_logits(cohort, tmp_path):
     rows = cohort[NUMBERS].to_numpy(np.float32)
     model = to_onnx(LogisticRegression().fit(rows, cohort.died), rows[:1], options={"raw_scores": True})
     with pytest.raises(sdk.BadInput, match="count twice"):
-        sdk.import_own(saved(model, tmp_path), manifest(**MATRIX | {"gives": "logit"}, event=1))
+        sdk.import_model(saved(model, tmp_path), manifest(**MATRIX | {"gives": "logit"}, event=1))
 
 
 def test_a_level_that_the_graph_would_pass_over_is_refused(cohort, tmp_path):
@@ -127,9 +132,9 @@ def test_a_level_that_the_graph_would_pass_over_is_refused(cohort, tmp_path):
     file = saved(to_onnx(pipeline, shouting[:1]), tmp_path)
     graph = {"feeds": {name: [name] for name in ALL}, "gives": "probability", "event": 1}
     with pytest.raises(sdk.BadInput, match=r"does not know 'medical'.*'MEDICAL'"):
-        sdk.import_own(file, manifest(ALL, **graph))
+        sdk.import_model(file, manifest(ALL, **graph))
     codes = {"ward": {level: level.upper() for level in INPUTS["ward"]["levels"]}}
-    version = sdk.import_own(file, manifest(ALL, **graph, codes=codes))
+    version = sdk.import_model(file, manifest(ALL, **graph, codes=codes))
     assert scored(version, cohort, tmp_path) == pytest.approx(
         pipeline.predict_proba(shouting)[:, 1], abs=1e-6
     )
@@ -140,8 +145,8 @@ def test_classes_1_and_2_are_labels_and_not_columns_even_without_a_zipmap(cohort
     classifier = LogisticRegression().fit(rows, 2 - cohort.died)
     file = saved(to_onnx(classifier, rows[:1], options={"zipmap": False}), tmp_path)
     with pytest.raises(sdk.BadInput, match=r"which class is the event.*1, 2"):
-        sdk.import_own(file, manifest(**MATRIX))
-    version = sdk.import_own(file, manifest(**MATRIX, event=1))
+        sdk.import_model(file, manifest(**MATRIX))
+    version = sdk.import_model(file, manifest(**MATRIX, event=1))
     assert scored(version, cohort, tmp_path) == pytest.approx(classifier.predict_proba(rows)[:, 0], abs=1e-6)
 
 
@@ -149,7 +154,7 @@ def test_a_regression_gives_a_quantity(cohort, tmp_path):
     rows = cohort[NUMBERS].to_numpy(float)
     model = LinearRegression().fit(rows, cohort.age / 10 + cohort.died)
     declared = manifest(fields=STAY, feeds={"X": NUMBERS}, gives="quantity")
-    version = sdk.import_own(saved(to_onnx(model, rows[:1]), tmp_path), declared)
+    version = sdk.import_model(saved(to_onnx(model, rows[:1]), tmp_path), declared)
     assert scored(version, cohort, tmp_path) == pytest.approx(model.predict(rows), abs=1e-6)
 
 
@@ -157,14 +162,14 @@ def test_a_graph_that_holds_training_rows_needs_vouching_for(cohort, tmp_path):
     rows = cohort[NUMBERS].to_numpy(np.float32)
     declared = manifest(fields=STAY, feeds={"X": NUMBERS}, gives="quantity")
     with pytest.raises(sdk.Refused, match="support vectors"):
-        sdk.import_own(saved(to_onnx(SVR().fit(rows, cohort.died), rows[:1]), tmp_path), declared)
+        sdk.import_model(saved(to_onnx(SVR().fit(rows, cohort.died), rows[:1]), tmp_path), declared)
     kernel = make_pipeline(KernelPCA(2), LogisticRegression()).fit(cohort[NUMBERS], cohort.died)
     with pytest.raises(sdk.Refused, match="kernel's table of rows"):
         sdk.import_sklearn(kernel, manifest(event=1), cohort)
     file = saved(to_onnx(KNeighborsClassifier().fit(rows, cohort.died), rows[:1]), tmp_path)
     with pytest.raises(sdk.Refused, match="nearest neighbours"):
-        sdk.import_own(file, manifest(**MATRIX, event=1))
-    version = sdk.import_own(file, manifest(**MATRIX, event=1, vouched="All are simulated"))
+        sdk.import_model(file, manifest(**MATRIX, event=1))
+    version = sdk.import_model(file, manifest(**MATRIX, event=1, vouched="All are simulated"))
     assert sdk.show_model(str(version)).manifest.imported.vouched == "All are simulated"
 
 
@@ -175,7 +180,7 @@ def test_onnxmltools_with_missing_values_and_columns_for_levels(cohort, tmp_path
     model = onnxmltools.convert_xgboost(booster, initial_types=[("x", FloatTensorType([None, 4]))])
     feeds = {"x": ["creatinine", "ward=stroke", "age", "ward=burns"]}
     declared = manifest([*NUMBERS, "ward"], ["creatinine"], feeds=feeds, gives="probability", event=1)
-    version = sdk.import_own(saved(model, tmp_path), declared)
+    version = sdk.import_model(saved(model, tmp_path), declared)
     assert scored(version, table, tmp_path) == pytest.approx(booster.predict_proba(rows)[:, 1], abs=1e-6)
 
 
@@ -197,7 +202,7 @@ def test_xgboost_json_with_early_stopping_categories_and_gaps(stopped_early, tmp
     draft = sdk.draft_manifest(file)
     assert "ward = { burns = 0, medical = 1, stroke = 2, surgical = 3 }" in draft
     assert "# trees =" in draft
-    version = sdk.import_own(file, manifest(ALL, ["creatinine", "ward"], **graph, trees="best"))
+    version = sdk.import_model(file, manifest(ALL, ["creatinine", "ward"], **graph, trees="best"))
     assert scored(version, table, tmp_path) == pytest.approx(
         booster.predict_proba(table[ALL])[:, 1], abs=1e-6
     )
@@ -213,8 +218,8 @@ def test_a_booster_is_held_to_what_its_file_says(stopped_early, tmp_path):
         ({"codes": in_our_order}, "its codes are"),
     ):
         with pytest.raises(sdk.BadInput, match=message):
-            sdk.import_own(file, manifest(ALL, **graph | change))
-    version = sdk.import_own(file, manifest(ALL, ["creatinine", "ward"], **graph, trees="all"))
+            sdk.import_model(file, manifest(ALL, **graph | change))
+    version = sdk.import_model(file, manifest(ALL, ["creatinine", "ward"], **graph, trees="all"))
     expected = booster.get_booster().predict(xgboost.DMatrix(table[ALL], enable_categorical=True))
     assert scored(version, table, tmp_path) == pytest.approx(expected, abs=1e-6)
 
@@ -224,7 +229,7 @@ def test_a_pruned_booster_of_a_skewed_quantity(cohort, tmp_path):
     settings = {"objective": "reg:gamma", "tree_method": "exact", "gamma": 0.5, "max_depth": 4, "n_jobs": 1}
     booster = xgboost.XGBRegressor(**settings).fit(rows, cohort.age / 10 + 3 * cohort.died)
     booster.save_model(file := tmp_path / "booster.json")
-    version = sdk.import_own(file, manifest(fields=STAY, feeds={"features": NUMBERS}, gives="quantity"))
+    version = sdk.import_model(file, manifest(fields=STAY, feeds={"features": NUMBERS}, gives="quantity"))
     assert scored(version, cohort, tmp_path) == pytest.approx(booster.predict(rows), rel=1e-5)
 
 
@@ -240,14 +245,14 @@ def test_torch_with_a_fixed_batch_logits_and_a_file_of_weights(
     network, rows = torch.nn.Sequential(*layers).eval(), torch.tensor(cohort[NUMBERS].to_numpy(np.float32))
     torch.onnx.export(network, (rows[:example_rows],), file := tmp_path / "network.onnx")
     declared = manifest(feeds={"input": NUMBERS}, gives="logit", event=1)
-    version = sdk.import_own(file, declared)
+    version = sdk.import_model(file, declared)
     (tmp_path / "network.onnx.data").unlink()
     logits = network(rows).detach()
     expected = logits.sigmoid()[:, 0] if outputs == 1 else logits.softmax(1)[:, 1]
     assert scored(version, cohort, tmp_path) == pytest.approx(expected.numpy(), abs=1e-6)
     assert b"site-packages" not in (sdk.show_model("own").folder / "model.onnx").read_bytes()
     with pytest.raises(sdk.BadInput, match="Put that file beside it"):
-        sdk.import_own(file, declared)
+        sdk.import_model(file, declared)
 
 
 @pytest.mark.parametrize("classifier", [LogisticRegression(), RandomForestClassifier(20, random_state=0)])

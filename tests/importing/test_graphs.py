@@ -41,7 +41,7 @@ def test_an_imported_version_is_validated_recalibrated_served_and_carried_on(tmp
     checks = [{"inputs": {"age": 50, "creatinine": 4}, "result": 0.5}]
     declared = manifest(fields={"development_auc": 0.74, "threshold": 0.3, "checks": checks}, **LOGIT)
     file = saved(linear(opset=8, rows=3), tmp_path)
-    version, local = sdk.import_own(file, declared), patients(3000, seed=1)
+    version, local = sdk.import_model(file, declared), patients(3000, seed=1)
     result = sdk.validate(local, model="own", out=tmp_path / "report")
     assert result.overall.auc.estimate == pytest.approx(
         roc_auc_score(local.died, linear_risk(local)), abs=1e-4
@@ -61,14 +61,14 @@ def test_an_imported_version_is_validated_recalibrated_served_and_carried_on(tmp
 @pytest.mark.parametrize("build", [as_function, in_a_branch])
 def test_standard_operators_are_welcome_in_functions_and_subgraphs(build, cohort, tmp_path):
     declared = manifest(**LOGIT | {"gives": "probability", "event": 0})
-    version = sdk.import_own(saved(build(SIGMOID), tmp_path), declared)
+    version = sdk.import_model(saved(build(SIGMOID), tmp_path), declared)
     assert scored(version, cohort, tmp_path) == pytest.approx(1 - linear_risk(cohort), abs=1e-6)
 
 
 @pytest.mark.parametrize("build", [linear, as_function, in_a_branch])
 def test_a_custom_operator_is_refused_wherever_it_is(build, tmp_path):
     with pytest.raises(sdk.Refused, match=r"custom operator elsewhere\.Mystery"):
-        sdk.import_own(saved(build(CUSTOM), tmp_path), manifest(**LOGIT))
+        sdk.import_model(saved(build(CUSTOM), tmp_path), manifest(**LOGIT))
 
 
 @pytest.mark.parametrize(
@@ -84,7 +84,7 @@ def test_a_graph_may_reach_for_no_other_file(location, tmp_path):
     onnx.external_data_helper.set_external_data(model.graph.initializer[0], location.format(folder=folder))
     model.graph.initializer[0].ClearField("raw_data")
     with pytest.raises(sdk.Refused, match="reaches for another file"):
-        sdk.import_own(saved(model, folder), manifest(**LOGIT))
+        sdk.import_model(saved(model, folder), manifest(**LOGIT))
 
 
 @pytest.mark.parametrize(
@@ -94,7 +94,7 @@ def test_a_graph_may_reach_for_no_other_file(location, tmp_path):
 def test_other_files_are_named_for_what_they_are(content, message, tmp_path):
     (tmp_path / "model.onnx").write_bytes(content)
     with pytest.raises(sdk.BadInput, match=message):
-        sdk.import_own(tmp_path / "model.onnx", manifest(**LOGIT))
+        sdk.import_model(tmp_path / "model.onnx", manifest(**LOGIT))
 
 
 @pytest.mark.parametrize(
@@ -116,13 +116,13 @@ def test_other_files_are_named_for_what_they_are(content, message, tmp_path):
 )
 def test_what_the_manifest_leaves_out_or_gets_wrong_is_not_guessed(model, declared, message, tmp_path):
     with pytest.raises(sdk.BadInput, match=message):
-        sdk.import_own(saved(model, tmp_path), declared)
+        sdk.import_model(saved(model, tmp_path), declared)
 
 
 def test_a_worked_example_catches_columns_in_the_wrong_order(tmp_path):
     checks = {"checks": [{"inputs": {"age": 50, "creatinine": 4}, "result": 0.5}]}
     with pytest.raises(sdk.Refused, match=r"check 1 expects 0\.5"):
-        sdk.import_own(
+        sdk.import_model(
             saved(linear(), tmp_path), manifest(fields=checks, **LOGIT | {"feeds": {"x": NUMBERS[::-1]}})
         )
 
@@ -134,20 +134,31 @@ def test_examples_catch_the_wrong_order_and_give_the_typical_patient(cohort, tmp
         file, cohort[NUMBERS].assign(original_result=0)
     )
     with pytest.raises(sdk.Refused, match="on 600 of the 600 rows"):
-        sdk.import_own(
+        sdk.import_model(
             file, manifest(fields=bare, **LOGIT | {"feeds": {"x": NUMBERS[::-1]}}), examples=examples
         )
-    version = sdk.import_own(file, manifest(fields=bare, **LOGIT), examples=examples)
+    version = sdk.import_model(file, manifest(fields=bare, **LOGIT), examples=examples)
     typical = sdk.show_model("own").manifest.probes[0].inputs
     assert typical == pytest.approx(cohort[NUMBERS].median().to_dict(), rel=0.01)
     assert "not compared" not in str(version.warnings)
-    assert "not compared" in str(sdk.import_own(file, manifest(**LOGIT)).warnings)
+    assert sdk.show_model("own").manifest.imported.unchecked is None
+    assert "not compared" in str(sdk.import_model(file, manifest(**LOGIT)).warnings)
+
+
+def test_a_graph_with_nothing_to_compare_needs_a_reason_which_its_card_shows(tmp_path):
+    file = saved(linear(), tmp_path)
+    with pytest.raises(sdk.BadInput, match="Give --examples"):
+        sdk.import_model(file, manifest(**LOGIT, unchecked=None))
+    assert sdk.list_models() == []
+    sdk.import_model(file, manifest(**LOGIT, unchecked="Its maker has closed"))
+    sdk.model_card("own", tmp_path / "card.html")
+    assert "Its maker has closed" in (tmp_path / "card.html").read_text()
 
 
 def test_a_result_that_depends_on_the_rest_of_the_batch_is_refused(tmp_path, isolated):
     centred = make_node("ReduceMean", ["logit"], ["mean"]), make_node("Sub", ["logit", "mean"], ["out"])
     with pytest.raises(sdk.Refused, match="another among others"):
-        sdk.import_own(saved(linear(*centred), tmp_path), manifest(**LOGIT))
+        sdk.import_model(saved(linear(*centred), tmp_path), manifest(**LOGIT))
 
 
 @pytest.mark.slow
@@ -163,13 +174,13 @@ def test_an_endless_graph_is_stopped(tmp_path, monkeypatch, isolated):
         make_node("Loop", ["", "yes", "logit"], ["out"], body=body), constants={"yes": np.array(True)}
     )
     with pytest.raises(sdk.Refused, match="endless loop"):
-        sdk.import_own(saved(model, tmp_path), manifest(**LOGIT))
+        sdk.import_model(saved(model, tmp_path), manifest(**LOGIT))
 
 
 def test_one_column_cut_from_a_classifier_is_not_taken_for_its_second_class(cohort, tmp_path):
     model = linear(SIGMOID, constants={"classes": np.array([1, 2])})
     declared = LOGIT | {"gives": "probability"}
     with pytest.raises(sdk.BadInput, match="'rises' if risk rises"):
-        sdk.import_own(saved(model, tmp_path), manifest(**declared))
-    version = sdk.import_own(saved(model, tmp_path), manifest(**declared | {"event": "rises"}))
+        sdk.import_model(saved(model, tmp_path), manifest(**declared))
+    version = sdk.import_model(saved(model, tmp_path), manifest(**declared | {"event": "rises"}))
     assert scored(version, cohort, tmp_path) == pytest.approx(linear_risk(cohort), abs=1e-6)

@@ -14,3 +14,5 @@ class Imported(Document):
     """As its maker states it."""
     vouched: str | None = None
     """Why a graph of a kind that holds its training rows holds no patient's."""
+    unchecked: str | None = None
+    """Why its results were never compared with the original's."""

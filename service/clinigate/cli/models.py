@@ -1,6 +1,5 @@
 """`clinigate models`."""
 
-import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -109,6 +108,7 @@ def _facts(details: "Details") -> list[tuple[str, object]]:
         ("Its scores", manifest.vendor and manifest.vendor.expected),
         ("Made with", manifest.imported and manifest.imported.made_by),
         ("Stated AUC", manifest.imported and manifest.imported.development_auc),
+        ("Not compared with the original", manifest.imported and manifest.imported.unchecked),
         ("Vouched for", manifest.imported and manifest.imported.vouched),
         ("Parent", manifest.recalibration and manifest.recalibration.parent),
         (
@@ -213,19 +213,10 @@ def import_(
         text = sdk.draft_manifest(file, examples)
         print_json({"manifest": text}) if as_json else typer.echo(text, nl=False)
         return
-    if not manifest and (examples or file.suffix.lower() in (".onnx", ".json", ".ubj")):
-        raise sdk.BadInput(
-            f"{file} needs a manifest that says what it takes and gives. Draft one with `clinigate models "
-            f"import {shlex.quote(str(file))} --draft > manifest.toml`, complete it, and give --manifest."
-        )
-    version = (
-        sdk.import_own(file, manifest, examples=examples, name=name)
-        if manifest
-        else sdk.import_model(file, name=name)
-    )
+    version = sdk.import_model(file, manifest, examples=examples, name=name)
     if as_json:
         print_json(version)
     else:
         say(f"Registered {version}.\nHash: {version.sha256}")
-        print_warnings(getattr(version, "warnings", ()))
+        print_warnings(version.warnings)
         print_next_step(version)

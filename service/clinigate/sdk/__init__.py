@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from clinigate.sdk.file_monitoring import monitor_file as monitor_file
     from clinigate.sdk.image_training import train_cxr as train_cxr
     from clinigate.sdk.importing import draft_manifest as draft_manifest
-    from clinigate.sdk.importing import import_own as import_own
+    from clinigate.sdk.importing import import_model as import_model
     from clinigate.sdk.importing import import_sklearn as import_sklearn
     from clinigate.sdk.keys import create_key as create_key
     from clinigate.sdk.keys import list_keys as list_keys
@@ -34,7 +34,6 @@ if TYPE_CHECKING:
     from clinigate.sdk.measured import Measured as Measured
     from clinigate.sdk.models import audit_trail as audit_trail
     from clinigate.sdk.models import export_model as export_model
-    from clinigate.sdk.models import import_model as import_model
     from clinigate.sdk.models import list_models as list_models
     from clinigate.sdk.models import promote as promote
     from clinigate.sdk.models import retire as retire
@@ -83,12 +82,11 @@ _FUNCTIONS = {
     "file_monitoring": ["monitor_file"],
     "image_training": ["train_cxr"],
     "keys": ["create_key", "list_keys", "login_link", "reinstate_key", "revoke_key"],
-    "importing": ["draft_manifest", "import_own", "import_sklearn"],
+    "importing": ["draft_manifest", "import_model", "import_sklearn"],
     "measured": ["Measured"],
     "models": [
         "audit_trail",
         "export_model",
-        "import_model",
         "list_models",
         "promote",
         "retire",

@@ -1,30 +1,23 @@
-"""Registering a model that was made elsewhere."""
+"""Registering a model that was made elsewhere. Only a model file's import loads the converters."""
 
-from collections.abc import Mapping
+import shlex
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import onnx
-
-from clinigate.cohorts import Data, column_names
 from clinigate.contracts.errors import BadInput
-from clinigate.contracts.manifest import Manifest
 from clinigate.contracts.plan import Plan
-from clinigate.inference.model import Graph
 from clinigate.registry import Version
-from clinigate.registry.bundles import Bundle
+from clinigate.registry.bundles import Bundle, read_archive
 from clinigate.registry.versions import check_name
-from clinigate.sdk.models import register_once
 from clinigate.sdk.site import Home, open_registry
-from clinigate.training.importing import drafts, files
 from clinigate.training.importing.declaration import Declaration
-from clinigate.training.importing.examples import RESULT, Examples, typical_patient
-from clinigate.training.importing.fidelity import doubt
-from clinigate.training.importing.versions import cautions, imported_version
 
 if TYPE_CHECKING:
     import pandas as pd
+
+    from clinigate.cohorts import Data
 
 
 @dataclass(frozen=True)
@@ -37,43 +30,41 @@ def draft_manifest(file: Path | str, examples: "Data | None" = None) -> str:
 
     Columns that the file does not name are named as in `examples`, if that has no others.
     """
+    from clinigate.cohorts import column_names
+    from clinigate.training.importing.drafts import draft
+    from clinigate.training.importing.examples import RESULT
+
     headings = () if examples is None else column_names(examples, Plan(), [RESULT.name])
-    return drafts.draft(Path(file), [heading for heading in headings if heading not in ("", RESULT.name)])
+    return draft(Path(file), [heading for heading in headings if heading not in ("", RESULT.name)])
 
 
-def import_own(
+def import_model(
     file: Path | str,
-    manifest: Mapping[str, Any] | Path | str,
+    manifest: Mapping[str, Any] | Path | str | None = None,
     *,
     examples: "Data | None" = None,
     name: str | None = None,
     home: Home = None,
 ) -> ImportedModel:
-    """Register an ONNX graph or XGBoost's saved model, as `manifest`, a TOML file or its fields, says.
+    """Register an exported version or, with a `manifest`, an ONNX graph or XGBoost's saved model.
 
-    `examples` has a column for each input and `original_result`, which the graph must reproduce.
-    Raises `Refused` if it does not, reaches for other files, has custom operators or holds its training rows.
+    `manifest` is a TOML file or its fields. `examples` has a column for each input and `original_result`,
+    which the graph must reproduce. Raises `Refused` if it does not, reaches for other files, has custom
+    operators or holds its training rows. Whatever its source, it must be validated here afresh.
     """
-    declared, content = _declared(manifest, name), files.read_model(Path(file))
-    known = None if examples is None else Examples(examples, declared)
-    made_by = "XGBoost"
-    if not files.is_booster(content):
-        model = onnx.load_model_from_string(content)
-        made_by = f"{model.producer_name} {model.producer_version}".strip() or "an unnamed converter"
-        if not known and (reason := doubt(model)):
+    if manifest is None:
+        if examples is not None or Path(file).suffix.lower() in (".onnx", ".json", ".ubj"):
             raise BadInput(
-                f"{made_by} may have changed this model: {reason}. Give --examples, a table of inputs with "
-                "the original model's result as original_result, or call sdk.import_sklearn."
+                f"{file} needs a manifest that says what it takes and gives. Draft one with `clinigate "
+                f"models import {shlex.quote(str(file))} --draft > manifest.toml`, complete it, and "
+                "give --manifest."
             )
-    if known:
-        usual = typical_patient(declared, known.rows)
-        declared = declared.model_copy(update={"typical": usual | declared.typical})
-    described, graph = imported_version(content, declared, made_by)
-    if known:
-        known.check(Graph(graph, possible=described.output_range))
-    return _registered(
-        described, graph, list(cautions(declared, described, bool(known))), str(file), [], home
-    )
+        return _registered(read_archive(Path(file)), name, str(file), home)
+    from clinigate.training.importing.versions import file_version
+
+    declared = Declaration.of(manifest, name and check_name(name))
+    described, graph, warnings = file_version(Path(file), declared, examples)
+    return _registered(Bundle.of(described, graph), declared.name, str(file), home, warnings)
 
 
 def import_sklearn(
@@ -91,21 +82,23 @@ def import_sklearn(
     """
     from clinigate.training.importing.pipelines import pipeline_version
 
-    declared = _declared(manifest, name)
+    declared = Declaration.of(manifest, name and check_name(name))
     described, graph, cohort = pipeline_version(pipeline, declared, data)
     described = described.model_copy(update={"fitted_on": (cohort.sha256,), "simulated": cohort.simulated})
     unknown = f"`data` has no column {declared.patient}, so its patients cannot be kept out of a validation."
     patients = cohort.patient.names() if cohort.patient else []
-    return _registered(described, graph, [] if patients else [unknown], "The pipeline", patients, home)
-
-
-def _declared(manifest: Mapping[str, Any] | Path | str, name: str | None) -> Declaration:
-    declared = Declaration.of(manifest)
-    return declared.model_copy(update={"name": check_name(name)}) if name else declared
+    warnings = [] if patients else [unknown]
+    return _registered(Bundle.of(described, graph), declared.name, "The pipeline", home, warnings, patients)
 
 
 def _registered(
-    manifest: Manifest, graph: bytes, warnings: list[str], origin: str, patients: list[str], home: Home
+    bundle: Bundle,
+    name: str | None,
+    origin: str,
+    home: Home,
+    warnings: Sequence[str] = (),
+    patients: Sequence[str] = (),
 ) -> ImportedModel:
-    version = register_once(open_registry(home), Bundle.of(manifest, graph), manifest.name, origin, patients)
-    return ImportedModel(**vars(version), warnings=warnings)
+    registry, name = open_registry(home), name or bundle.manifest().name
+    registry.check_new(bundle, name, origin)
+    return ImportedModel(**vars(registry.add(bundle, name, "imported", patients)), warnings=list(warnings))

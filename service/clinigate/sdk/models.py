@@ -1,6 +1,5 @@
 """The registry: looking at versions, changing their stage, and carrying them between hospitals."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -108,19 +107,6 @@ def export_model(model: str, out: Path | str | None = None, *, home: Home = None
     bundles.write_archive(registry.bundle(version), file)
     audit.note(registry.store, "export", str(version), sha256=version.sha256)
     return Exported(version.model, version.version, version.sha256, file)
-
-
-def import_model(file: Path | str, *, name: str | None = None, home: Home = None) -> Version:
-    """Register an exported version under this site's next number. It must be validated here afresh."""
-    bundle = bundles.read_archive(Path(file))
-    return register_once(open_registry(home), bundle, name or bundle.manifest().name, str(file))
-
-
-def register_once(
-    registry: Registry, bundle: bundles.Bundle, name: str, origin: str, patients: Sequence[str] = ()
-) -> Version:
-    registry.check_new(bundle, name, origin)
-    return registry.add(bundle, name, "imported", patients)
 
 
 def audit_trail(model: str | None = None, *, last: int | None = None, home: Home = None) -> list[AuditEntry]:

@@ -105,9 +105,9 @@ def booster_graph(content: bytes, declared: Declaration) -> tuple[bytes, Declara
     trees = model["trees"][: model["iteration_indptr"][rounds[1] or -1]]
     rows = _trial_rows(trees, width, saved.categories)
 
-    def graph(intercept: float, step: str) -> bytes:
+    def graph(some: list[dict[str, Any]], intercept: float, step: str) -> bytes:
         writer = GraphWriter()
-        total = write_trees(writer, *_with_numeric_splits(writer, trees, width))
+        total = write_trees(writer, *_with_numeric_splits(writer, some, width))
         return writer.finish(
             width, writer.add(step, writer.add("Add", total, np.array([intercept], np.float64)))
         )
@@ -115,15 +115,16 @@ def booster_graph(content: bytes, declared: Declaration) -> tuple[bytes, Declara
     def run(content: bytes) -> Matrix:
         return Graph(content, possible=(-np.inf, np.inf)).risks(rows)
 
-    def original(kind: str) -> Matrix:
+    def original(kind: str, rounds: tuple[int, int]) -> Matrix:
         found = saved.booster.inplace_predict(
             rows, iteration_range=rounds, predict_type=kind, validate_features=False
         )
         return np.asarray(found, np.float64)
 
     # The base score is on a scale that depends on the objective and the version, so XGBoost is asked.
-    converted = graph(float(np.median(original("margin") - run(graph(0, "Identity")))), last_step)
-    if not np.allclose(run(converted), original("value"), rtol=TOLERANCE, atol=TOLERANCE):
+    first_round = graph(trees[: model["iteration_indptr"][1]], 0, "Identity")
+    converted = graph(trees, float(np.median(original("margin", (0, 1)) - run(first_round))), last_step)
+    if not np.allclose(run(converted), original("value", rounds), rtol=TOLERANCE, atol=TOLERANCE):
         raise Refused("Nothing was registered: the graph does not score as XGBoost does. Please report this.")
     return converted, declared.wired(feeds={INPUT: wiring.feeds[FEED]}, output=OUTPUT)
 

@@ -31,6 +31,8 @@ class Wiring(Document):
     """Of a booster that was stopped early."""
     vouched: str | None = Field(None, pattern=r"\S", max_length=500)
     """Why the rows that the graph holds are no patient's."""
+    unchecked: str | None = Field(None, pattern=r"\S", max_length=500)
+    """Why there are no results of the original model to compare it with."""
 
 
 class Check(Document):
@@ -95,7 +97,9 @@ class Declaration(Specification):
         return self.parse(dict(self) | {"graph": dict(self.graph) | changes}, "The manifest")
 
     @classmethod
-    def of(cls, given: "Declaration | Mapping[str, Any] | Path | str") -> "Declaration":
-        if isinstance(given, Path | str):
-            return cls.from_toml(Path(given))
-        return given if isinstance(given, Declaration) else cls.parse(given, "The manifest")
+    def of(cls, given: Mapping[str, Any] | Path | str, name: str | None) -> Self:
+        """`name` replaces its own."""
+        declared = (
+            cls.parse(given, "The manifest") if isinstance(given, Mapping) else cls.from_toml(Path(given))
+        )
+        return declared.model_copy(update={"name": name}) if name else declared

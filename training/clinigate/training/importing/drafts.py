@@ -17,7 +17,7 @@ TYPES = {"f": "number", "i": "integer", "u": "integer", "b": "boolean", "O": "ca
 BOOSTER_TYPES = {"int": "integer", "i": "boolean", "c": "category"}
 OPENING = """\
 # Complete each line marked SAY, then: clinigate models import FILE --manifest THIS_FILE
-# Add --examples TABLE, of inputs and original_result, to prove that it scores as the original does.
+# It also needs --examples TABLE, of inputs and original_result, to prove that it is the same model.
 # An input that the model was built to do without takes `required = false`.
 
 name = {name}

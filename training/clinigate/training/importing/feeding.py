@@ -1,6 +1,7 @@
 """From Clinigate's one matrix of numbers to the inputs that someone's graph takes."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 from onnx import GraphProto, TensorProto, helper
@@ -12,6 +13,7 @@ from clinigate.training.importing import anatomy
 from clinigate.training.importing.anatomy import Port
 from clinigate.training.importing.declaration import Code, Declaration
 
+THEIRS = "imported/"
 DIGITS = 6
 """A decimal of this many survives 32 bits."""
 TAKES = {"O": "text", "f": "numbers", "b": "true or false", "i": "whole numbers", "u": "whole numbers"}
@@ -51,28 +53,57 @@ def _check_codes(graph: GraphProto, port: Port, declared: Declaration) -> None:
             )
 
 
-def write_feed(writer: GraphWriter, rows: str, port: Port, declared: Declaration) -> str:
-    names = [spec.name for spec in declared.inputs]
-    columns = []
-    for spec, level in map(declared.column, declared.graph.feeds[port.name]):
-        values = writer.add("Gather", rows, np.array([names.index(spec.name)], np.int64), axis=1)
-        write = _looked_up if spec.labels else _number
-        columns.append(write(writer, values, spec, level, port, declared))
-    shape = [size or -1 for size in port.shape] if port.width else [len(columns)]
-    joined = writer.add("Concat", *columns, axis=1)
-    return writer.add("Reshape", joined, np.array([-1, *shape] if port.batched else shape, np.int64))
+class _Column(NamedTuple):
+    spec: Input
+    level: str | None
+    port: Port
 
 
-def _number(
-    writer: GraphWriter, values: str, spec: Input, level: str | None, port: Port, declared: Declaration
-) -> str:
+def write_feeds(writer: GraphWriter, rows: str, ports: list[Port], declared: Declaration) -> None:
+    """Give each port its values, named with the prefix `THEIRS`."""
+    feeds = declared.graph.feeds
+    for element in dict.fromkeys(port.element for port in ports):
+        alike = [port for port in ports if port.element == element]
+        columns = [_Column(*declared.column(name), port) for port in alike for name in feeds[port.name]]
+        table, places = _converted(writer, rows, columns, declared)
+        for port in alike:
+            own = [place for place, column in zip(places, columns, strict=True) if column.port is port]
+            shape = [size or -1 for size in port.shape] if port.width else [len(own)]
+            sizes = np.array([-1, *shape] if port.batched else shape, np.int64)
+            values = writer.add("Reshape", _picked(writer, table, own, len(columns)), sizes)
+            writer.nodes.append(helper.make_node("Identity", [values], [THEIRS + port.name]))
+
+
+def _converted(
+    writer: GraphWriter, rows: str, columns: list[_Column], declared: Declaration
+) -> tuple[str, list[int]]:
+    """A table of these columns, and where each is in it. Each type is converted at once, however wide."""
+    inputs = {spec.name: place for place, spec in enumerate(declared.inputs)}
+    blocks, order = [], []
+    for kind in dict.fromkeys(column.spec.type for column in columns):
+        chosen = [at for at, column in enumerate(columns) if column.spec.type == kind]
+        some = [columns[at] for at in chosen]
+        values = _picked(writer, rows, [inputs[column.spec.name] for column in some], len(inputs))
+        blocks.append((_looked_up if some[0].spec.labels else _numbers)(writer, values, some, declared))
+        order += chosen
+    return writer.add("Concat", *blocks, axis=1), np.argsort(order).tolist()
+
+
+def _picked(writer: GraphWriter, table: str, places: list[int], width: int) -> str:
+    whole = places == list(range(width))
+    return table if whole else writer.add("Gather", table, np.array(places, np.int64), axis=1)
+
+
+def _numbers(writer: GraphWriter, values: str, columns: list[_Column], declared: Declaration) -> str:
+    spec, _, port = columns[0]
     if port.kind in "Ob" or (port.kind != "f" and spec.type != "integer"):
         raise BadInput(
             f"The graph takes {TAKES[port.kind]} for {port.name}, so {spec.name} cannot be a {spec.type}. "
             "Correct its `type`."
         )
-    if not math.isnan(gap := float(_for_missing(spec, port, declared))):
-        values = writer.add("Where", writer.add("IsNaN", values), np.array(gap, np.float32), values)
+    gaps = np.array([_for_missing(column.spec, port, declared) for column in columns], np.float32)
+    if not np.isnan(gaps).all():
+        values = writer.add("Where", writer.add("IsNaN", values), gaps, values)
     if port.element == TensorProto.DOUBLE and spec.type == "number":
         return _as_typed(writer, values)
     return writer.add("Cast", values, to=port.element)
@@ -90,15 +121,19 @@ def _as_typed(writer: GraphWriter, values: str) -> str:
     return writer.add("Where", writer.add("Less", change, np.array(1e-37, np.float32)), rounded, wide)
 
 
-def _looked_up(
-    writer: GraphWriter, values: str, spec: Input, level: str | None, port: Port, declared: Declaration
-) -> str:
-    gap = _for_missing(spec, port, declared)
-    table = np.array(
-        [*_codes(spec, level, port, declared), gap], helper.tensor_dtype_to_np_dtype(port.element)
+def _looked_up(writer: GraphWriter, values: str, columns: list[_Column], declared: Declaration) -> str:
+    """From one list that holds, for each column in turn, its levels' codes and then its gap's."""
+    codes: list[Code] = []
+    starts = []
+    for spec, level, port in columns:
+        starts.append(len(codes))
+        codes += [*_codes(spec, level, port, declared), _for_missing(spec, port, declared)]
+    table = np.array(codes, helper.tensor_dtype_to_np_dtype(columns[0].port.element))
+    gaps = np.array([len(column.spec.labels) for column in columns], np.float32)
+    places = writer.add(
+        "Cast", writer.add("Where", writer.add("IsNaN", values), gaps, values), to=TensorProto.INT64
     )
-    place = writer.add("Where", writer.add("IsNaN", values), np.array(len(spec.labels), np.float32), values)
-    return writer.add("Gather", table, writer.add("Cast", place, to=TensorProto.INT64))
+    return writer.add("Gather", table, writer.add("Add", places, np.array(starts, np.int64)))
 
 
 def _codes(spec: Input, level: str | None, port: Port, declared: Declaration) -> list[Code]:

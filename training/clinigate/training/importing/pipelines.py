@@ -114,7 +114,9 @@ def _as_onnx(
         raise BadInput(f"skl2onnx cannot convert the pipeline: {str(error)[:500]}") from error
     ports = (port.name for port in anatomy.ports(model.graph))
     gives = "quantity" if declared.quantity else "probability"
-    wired = declared.wired(feeds=dict(zip(ports, feeds, strict=True)), codes=codes, gives=gives)
+    wired = declared.wired(
+        feeds=dict(zip(ports, feeds, strict=True)), codes=codes, gives=gives, unchecked=None
+    )
     return model.SerializeToString(deterministic=True), wired
 
 

@@ -2,10 +2,13 @@
 
 import hashlib
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+import onnx
 
+from clinigate.cohorts import Data
 from clinigate.contracts.errors import BadInput, Refused
 from clinigate.contracts.imported import Imported
 from clinigate.contracts.inputs import Input
@@ -14,10 +17,49 @@ from clinigate.inference.model import Graph
 from clinigate.inference.records import BadRecord, RecordEncoder
 from clinigate.training.description import VARIED_PROBES
 from clinigate.training.features import Matrix
+from clinigate.training.importing import files
 from clinigate.training.importing.declaration import Declaration
+from clinigate.training.importing.examples import Examples, typical_patient
+from clinigate.training.importing.fidelity import doubt
 from clinigate.training.importing.trial import converted
 
 Record = dict[str, Any]
+
+
+def file_version(
+    file: Path, declared: Declaration, examples: "Data | None"
+) -> tuple[Manifest, bytes, list[str]]:
+    """Of an ONNX graph or XGBoost's saved model. Also what its owner should be warned of."""
+    content = files.read_model(file)
+    known = None if examples is None else Examples(examples, declared)
+    made_by = "XGBoost" if files.is_booster(content) else _converter(content, bool(known))
+    if known:
+        declared = declared.model_copy(
+            update={"typical": typical_patient(declared, known.rows) | declared.typical}
+        )
+    if known or declared.checks:
+        declared = declared.wired(unchecked=None)
+    elif not declared.graph.unchecked:
+        raise BadInput(
+            "Columns in the wrong order or unit would give wrong results that look right. Give --examples, a "
+            "table of inputs with the original model's result as original_result, or [[checks]] in the "
+            'manifest. If its maker has none, say so under [graph]: unchecked = "why".'
+        )
+    manifest, graph = imported_version(content, declared, made_by)
+    if known:
+        known.check(Graph(graph, possible=manifest.output_range))
+    return manifest, graph, list(_cautions(declared, manifest))
+
+
+def _converter(content: bytes, has_examples: bool) -> str:
+    model = onnx.load_model_from_string(content)
+    made_by = f"{model.producer_name} {model.producer_version}".strip() or "an unnamed converter"
+    if not has_examples and (reason := doubt(model)):
+        raise BadInput(
+            f"{made_by} may have changed this model: {reason}. Give --examples, a table of inputs with "
+            "the original model's result as original_result, or call sdk.import_sklearn."
+        )
+    return made_by
 
 
 def imported_version(content: bytes, declared: Declaration, made_by: str) -> tuple[Manifest, bytes]:
@@ -49,6 +91,7 @@ def imported_version(content: bytes, declared: Declaration, made_by: str) -> tup
             sha256=hashlib.sha256(content).hexdigest(),
             development_auc=declared.development_auc,
             vouched=declared.graph.vouched,
+            unchecked=declared.graph.unchecked,
         ),
         probes=tuple(
             Probe(inputs=record, risk=result)
@@ -68,8 +111,8 @@ def _check_typical(declared: Declaration) -> None:
         )
 
 
-def cautions(declared: Declaration, manifest: Manifest, compared: bool) -> Iterator[str]:
-    if not compared and not declared.checks:
+def _cautions(declared: Declaration, manifest: Manifest) -> Iterator[str]:
+    if declared.graph.unchecked:
         yield (
             "Its results were not compared with the original's, so columns in the wrong order or unit would "
             "go unseen. Give --examples, or [[checks]] in the manifest."

@@ -10,11 +10,10 @@ from clinigate.inference.runtime import INPUT, OUTPUT
 from clinigate.registry.graphs import STANDARD_DOMAINS, check_self_contained, parts
 from clinigate.training.importing import anatomy
 from clinigate.training.importing.declaration import Declaration
-from clinigate.training.importing.feeding import checked_ports, write_feed
+from clinigate.training.importing.feeding import THEIRS, checked_ports, write_feeds
 from clinigate.training.importing.fidelity import check_gaps
 from clinigate.training.importing.repairs import repair
 
-THEIRS = "imported/"
 # The first opsets with Where and IsNaN, and with Range.
 OLDEST, OLDEST_FOR_A_FIXED_BATCH = 9, 11
 FIRST_IR_WITH_PLAIN_CONSTANTS = 4
@@ -62,10 +61,7 @@ def wrap(model: ModelProto, declared: Declaration, output: str) -> tuple[ModelPr
     batch = max(port.batch or 0 for port in ports)
     inner = GraphWriter("batch/")
     rows = "batch/rows" if batch else INPUT
-    for port in ports:
-        inner.nodes.append(
-            helper.make_node("Identity", [write_feed(inner, rows, port, declared)], [THEIRS + port.name])
-        )
+    write_feeds(inner, rows, ports, declared)
     inner.nodes += theirs.node
     inner.constants += theirs.initializer
     count = inner.add("Gather", inner.add("Shape", rows), np.array([0], np.int64))
