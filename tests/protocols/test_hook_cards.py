@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
 from clinigate import sdk
+from clinigate.contracts.spelling import fold_id
 from clinigate.ehr.cds.cards import _written, plain
 from clinigate.ehr.cds.evidence import local_test
 from clinigate.monitoring.feeds.following import catch_up
@@ -174,6 +175,7 @@ def test_rounding_never_takes_a_flagged_risk_under_its_threshold(risk, threshold
 def test_a_chart_opened_ten_times_counts_once_in_monitoring(server):
     models.go_live(server.home, "reopened")
     discharged, leaving, unborn = Patient(), Patient(), Patient()
+    discharged.encounters[1] = discharged.encounter("stay", 7, 0.5)
     leaving.encounters[1] = leaving.encounter("stay", 5.5)
     del unborn.patient["birthDate"]
     shown = []
@@ -201,6 +203,25 @@ def test_a_chart_opened_ten_times_counts_once_in_monitoring(server):
 
     discharged.observations.append(discharged.result("2160-0", 2.4, "mg/dL", 1.5))
     assert cards(server, discharged.call(), "reopened")[0]["uuid"] != shown[0][0][0]["uuid"]
+
+
+def test_a_chart_that_is_opened_because_the_patient_came_back_is_not_judged(server):
+    models.go_live(server.home, "viewed")
+    patients = just_home, in_casualty, _a_week_on, told_at_discharge = [Patient() for _ in range(4)]
+    for patient, days in zip(patients, (0.5, 0.5, 6, 6), strict=True):
+        patient.encounters[1] = patient.encounter(patient.id, 7, days)
+    in_casualty.encounters.append(in_casualty.encounter("back", 0.1, kind="EMER"))
+    cards(server, told_at_discharge.call("encounter-discharge", told_at_discharge.id), "viewed")
+    told_at_discharge.conditions.append(told_at_discharge.condition("13645005"))
+    assert [len(cards(server, patient.call(), "viewed")) for patient in patients] == [1] * 4
+    registry = open_registry(server.home)
+    catch_up(registry.store)
+    watched = VersionLog(registry, registry.find("viewed@1")).read()
+    assert len(watched) == 5
+    assert sorted(watched.patient[watched.counts]) == sorted(
+        map(fold_id, (just_home.id, told_at_discharge.id))
+    )
+    assert watched.late.tolist() == (~watched.counts).tolist()
 
 
 def test_a_reopened_chart_follows_a_promotion_and_a_rollback(server):

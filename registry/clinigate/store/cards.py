@@ -10,6 +10,12 @@ from sqlalchemy import func, select
 from clinigate.store.database import Store
 from clinigate.store.tables import card_feedback, cards
 
+HOOK, LATE_HOOK = -1, -2
+"""What the log has for a key where a hook called, with a signed token.
+
+A chart that is first opened some time after a discharge is often opened because the patient came back. Such
+predictions would overstate the rate of events, so they are logged and never judged.
+"""
 OVERRIDE_REASONS = {
     "already-addressed": "Already addressed",
     "disagree": "I disagree with this estimate",

@@ -16,6 +16,7 @@ from clinigate.contracts.spelling import fold_id
 from clinigate.monitoring.feeds import marks
 from clinigate.monitoring.feeds.encounters import gather, judge
 from clinigate.monitoring.feeds.lookups import (
+    RISK_TO_JUDGE,
     Followed,
     Stay,
     Stored,
@@ -103,8 +104,8 @@ def _new_predictions(
     connection: Connection, before: marks.Progress, last: int, most: int
 ) -> tuple[dict[str, _News], marks.Progress]:
     query = (
-        "SELECT id, model, version, as_of, encounter_id, patient_id, prediction_id, risk "
-        "FROM predictions WHERE id > ? AND id <= ? ORDER BY id LIMIT ?"
+        f"SELECT id, model, version, as_of, encounter_id, patient_id, prediction_id, {RISK_TO_JUDGE} "
+        "FROM predictions p WHERE id > ? AND id <= ? ORDER BY id LIMIT ?"
     )
     rows = fetch(connection, query, before.prediction, last, most)
     news: dict[str, _News] = defaultdict(_News)

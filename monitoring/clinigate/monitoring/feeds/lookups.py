@@ -10,6 +10,7 @@ from sqlalchemy import Connection
 from clinigate.contracts.manifest import Measurement
 from clinigate.contracts.quantity import Quantity
 from clinigate.monitoring.feeds.statements import Statement
+from clinigate.store.cards import LATE_HOOK
 from clinigate.store.sql import fetch
 
 KEYS_A_QUERY = 2000
@@ -45,8 +46,9 @@ class Stored(NamedTuple):
     matched: bool
 
 
+RISK_TO_JUDGE = f"CASE WHEN p.key_id = {LATE_HOOK} THEN NULL ELSE p.risk END"
 _FOLLOWED = (
-    "f.id, f.version, f.as_of, f.encounter, f.patient, p.prediction_id, p.risk, "
+    f"f.id, f.version, f.as_of, f.encounter, f.patient, p.prediction_id, {RISK_TO_JUDGE}, "
     "f.counts, f.outcome, f.attributes"
 )
 _STORED = ", ".join(f"f.{name}" for name in ("id", "matched", *Statement._fields))

@@ -15,6 +15,7 @@ from clinigate.monitoring.feeds.marks import Span
 from clinigate.monitoring.feeds.statements import NO_EVENT, UNCLEAR
 from clinigate.monitoring.feeds.terms import Terms, read_terms
 from clinigate.registry import Registry, Version
+from clinigate.store.cards import LATE_HOOK
 from clinigate.store.sql import fetch
 
 Floats = NDArray[np.float64]
@@ -56,6 +57,8 @@ class Predictions:
     """By the name sent, as text, and "" where blank. Those of the outcome fill gaps in the request's."""
     counts: Mask
     """Whether it is the one of its encounter that is judged, among all, inside this span or not."""
+    late: Mask
+    """Whether it is of a chart that was opened too long after the discharge to be judged."""
     outcome: Floats
     """1, 0 or a measurement, for a row that counts, if known, matured or not. Otherwise NaN."""
 
@@ -90,12 +93,12 @@ class VersionLog:
         query = (
             "SELECT f.as_of, p.risk, p.flagged, p.stage = 'live', live.risk, live.flagged, "
             "f.counts, f.outcome, p.encoded, f.patient, f.encounter, p.attributes, f.attributes, "
-            "p.prediction_id "
+            f"p.prediction_id, p.key_id = {LATE_HOOK} "
             "FROM followed f CROSS JOIN predictions p LEFT JOIN predictions live "
             f"ON live.id = CASE WHEN p.stage != 'live' THEN ({beside} LIMIT 1) END "
             f"WHERE p.id = f.id AND {_IN_SPAN} ORDER BY f.as_of, f.id"
         )
-        columns = list(zip(*self._fetch(query, start, end), strict=True)) or [()] * 14
+        columns = list(zip(*self._fetch(query, start, end), strict=True)) or [()] * 15
         time, risk, flagged, live, live_risk, live_flagged, counts, outcome = (
             np.array(column, float) for column in columns[:8]
         )
@@ -121,6 +124,7 @@ class VersionLog:
             # Where only events are sent, only events would have their attributes, and fill a subgroup.
             attributes=_attributes(columns[11], np.where(declared, "", np.array(columns[12], object))),
             counts=counts == 1,
+            late=np.array(columns[14], bool),
             outcome=outcome,
         )
 

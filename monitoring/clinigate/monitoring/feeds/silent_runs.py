@@ -168,7 +168,8 @@ def _judged(cohort: Cohort, rows: Predictions, matured: Mask, candidate: Candida
     cohort = cohort.leave_out(~matured, Kind.INELIGIBLE, "too recent for its outcome to be known")
     cohort = without_fitted(cohort, cohort.patient, candidate.fitted) if candidate.fitted else cohort
     cohort = cohort.leave_out(unscored, Kind.UNSCORED, "the version could not score the request")
-    cohort = cohort.leave_out(superseded := ~rows.counts & ~unscored, *SUPERSEDED)
+    cohort = cohort.leave_out(rows.late, Kind.INELIGIBLE, "its chart was not opened at discharge")
+    cohort = cohort.leave_out(superseded := ~rows.counts & ~unscored & ~rows.late, *SUPERSEDED)
 
     which = (
         f"nearest to the measurement, or else its {manifest.counts},"

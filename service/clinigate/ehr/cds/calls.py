@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+from dataclasses import replace
 from datetime import UTC, datetime
 from functools import lru_cache
 from typing import Any
@@ -22,12 +23,11 @@ from clinigate.ehr.charts.serving import Reader, Reading
 from clinigate.ehr.charts.times import DAY
 from clinigate.inference.records import BadRecord, Fault
 from clinigate.store import once, predictions
-from clinigate.store.cards import note_shown
+from clinigate.store.cards import HOOK, LATE_HOOK, note_shown
 from clinigate.store.keys import Key
 from clinigate.store.predictions import Answer, Retry
 
-CALLER = Key(-1, "CDS Hooks", "predict", datetime.fromtimestamp(0, UTC), None)
-"""What the log records for a caller that has a signed token in place of a key."""
+CALLER = Key(HOOK, "CDS Hooks", "predict", datetime.fromtimestamp(0, UTC), None)
 DAYS_REMEMBERED = 365
 
 
@@ -56,19 +56,22 @@ class Calls:
                 cards=[cards.unscored_card(deployment, faults)] if told else [],
                 extension={"clinigate-unscored": dict(faults)},
             )
-        answer = await self._score(reading, Retry(CALLER.id, same, same))
+        late = call.hook == "patient-view" and reading.extraction.occasion.moved_on
+        answer = await self._score(
+            reading, replace(CALLER, id=LATE_HOOK) if late else CALLER, Retry(HOOK, same, same)
+        )
         if not deployment.live or answer["flagged"] is False:
             return Cards()
         return Cards(cards=[await asyncio.to_thread(self._card, reading, answer, client)])
 
-    async def _score(self, reading: Reading, retry: Retry) -> dict[str, Any]:
+    async def _score(self, reading: Reading, caller: Key, retry: Retry) -> dict[str, Any]:
         """A chart that is opened again is a retry, so every worker gives it its first answer, unlogged."""
         result: bytes | Answer | None = await asyncio.to_thread(
             predictions.earlier_answer, self._store, retry
         )
         if result is None:
             request = reading.request | {"explain": True}
-            result = await self._predictor.record(request, CALLER, retry, reading.deployment, reading.adapted)
+            result = await self._predictor.record(request, caller, retry, reading.deployment, reading.adapted)
         return dict(json.loads(result.body if isinstance(result, Answer) else result))
 
     def _count_refusal(self, reading: Reading, faults: list[Fault], same: str) -> None:

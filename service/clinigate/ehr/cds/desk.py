@@ -5,12 +5,13 @@ from datetime import UTC
 
 from clinigate.api.outbound import Outbound
 from clinigate.api.problems import Problem
-from clinigate.api.requests import AnyRequest
+from clinigate.api.requests import AnyRequest, checked
 from clinigate.api.service import Service
 from clinigate.ehr.cds import shapes
 from clinigate.ehr.cds.calls import Calls
 from clinigate.ehr.cds.configuration import Client
 from clinigate.ehr.cds.services import services_of
+from clinigate.ehr.charts.parsing import decode
 from clinigate.ehr.charts.serving import Readers, reads_charts
 from clinigate.ehr.web import read_body
 from clinigate.inference.records import BadRecord, Fault
@@ -34,7 +35,7 @@ class Desk:
         deployment = await self._service.deployment(name)
         if not reads_charts(deployment.primary.model.manifest):
             raise Problem(404, f"{name} is not a service: it does not say where a chart holds its inputs.")
-        call = await asyncio.to_thread(shapes.read, shapes.HookCall, body)
+        call = await asyncio.to_thread(lambda: checked(shapes.HookCall, decode(body)))
         return await self._calls.answer(call, client, await self._readers.of(deployment), outbound)
 
     async def _discovery(self) -> shapes.Discovery:
@@ -47,7 +48,7 @@ class Desk:
 
     async def _feedback(self, name: str, client: Client, body: bytes) -> shapes.FeedbackReceipt:
         """The card's version may have been retired since, so the model is not looked up."""
-        sent = [_as_kept(one) for one in shapes.read(shapes.FeedbackSent, body).feedback]
+        sent = [_as_kept(one) for one in checked(shapes.FeedbackSent, decode(body)).feedback]
         unknown = await asyncio.to_thread(add_feedback, self._service.store, name, client.issuer, sent)
         return shapes.FeedbackReceipt(received=len(sent), unknown=unknown)
 

@@ -1,14 +1,11 @@
 """The specification's messages. Clients may send fields that it adds later, so unknown ones are ignored."""
 
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field
 from pydantic.alias_generators import to_camel
 
 from clinigate.api import bodies
-from clinigate.contracts.documents import faults
-from clinigate.ehr.charts.parsing import decode
-from clinigate.inference.records import MOST_UNKNOWN_NAMED, BadRecord, Fault
 
 MOST_FEEDBACK = 1000
 Hook = Literal["patient-view", "encounter-discharge"]
@@ -105,14 +102,3 @@ class Cards(Message):
     extension: dict[str, dict[str, str]] | None = Field(
         None, description="`clinigate-unscored` gives each input that kept the chart from being scored."
     )
-
-
-Sent = TypeVar("Sent", bound=Message)
-
-
-def read(shape: type[Sent], body: bytes) -> Sent:
-    try:
-        return shape.model_validate(decode(body))
-    except ValidationError as error:
-        found = faults(error)[:MOST_UNKNOWN_NAMED]
-        raise BadRecord([Fault(field[:128] or "body", detail) for field, detail in found]) from None

@@ -40,7 +40,7 @@ class Trust:
         except BadToken as error:
             if time.monotonic() - self._logged.get(reason := str(error), -math.inf) > QUIET_SECONDS:
                 self._logged[reason] = time.monotonic()
-                logger.warning("CDS Hooks refused a token: %s", reason)
+                logger.warning("CDS Hooks at %s refused a token: %s", self.configuration.public_url, reason)
             raise Problem(401, "Send `Authorization: Bearer JWT`, newly signed for this address.") from None
 
     async def _caller(self, authorization: str, path: str) -> Client:

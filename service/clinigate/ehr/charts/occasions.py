@@ -20,6 +20,8 @@ class Occasion(NamedTuple):
     lapsed: str | None = None
     """Why its answer, right for that moment, no longer describes the patient."""
     issued_by: int | None = None
+    moved_on: bool = False
+    """Whether a day has passed since the discharge, or the patient has been seen again."""
 
 
 def discharge(
@@ -58,7 +60,9 @@ def discharge(
         lapsed = "the patient has been admitted again since this discharge"
     elif asked.at - at > days * DAY:
         lapsed = f"this discharge was over {days:g} days ago"
-    return Occasion(at, stay, lapsed=lapsed)
+    since = (one for one in encounters.visits if at < one.start.last and one.start.first <= asked.at)
+    seen = any(visit not in stay.visits for visit in since)
+    return Occasion(at, stay, lapsed=lapsed, moved_on=seen or asked.at - at > DAY)
 
 
 def died_in(stay: Stay, person: Person, end: int) -> bool:
