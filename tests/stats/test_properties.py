@@ -63,10 +63,11 @@ def test_nothing_is_nan_and_every_absence_has_a_reason(rows, with_patients, poin
     sample = Sample.of(
         scores, outcomes, patients if with_patients else None, not_risks=NOT_RISKS if points else None
     )
-    curves = stats.calibration_curve, stats.roc_curve, stats.decision_curve, stats.closed_test
+    curves = stats.calibration_curve, stats.roc_curve, stats.closed_test
     results = [
         *panel(sample, members),
         *(curve(sample) for curve in curves),
+        stats.decision_curve(sample, np.linspace(0, 1, 11)),
         stats.compare(sample, risks[::-1]),
     ]
     chosen = [stats.threshold_for_sensitivity(sample, 0.9), stats.threshold_for_flag_rate(sample, 0.9)]

@@ -288,3 +288,9 @@ def test_a_plan_holds_a_percent_threshold_under_one(patients, validate, tmp_path
     assert [at.threshold for at in result.overall.thresholds] == [0.005, 0.2]
     again = validate(table, plan=result.plan)
     assert (again.overall, again.plan_sha256) == (result.overall, result.plan_sha256)
+
+
+def test_a_rival_s_intervals_allow_for_repeated_encounters_too(validate, patients):
+    table = pd.concat([patients(400, stay=range(400))] * 4)
+    compared = validate(table.assign(copy=table.risk), encounter="stay", compare="copy").comparison
+    assert compared.other.auc.ci == pytest.approx(compared.model.auc.ci)

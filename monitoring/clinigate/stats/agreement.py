@@ -4,7 +4,7 @@ A difference is the measurement less the estimate, so a positive bias means that
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
@@ -13,7 +13,16 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from clinigate.stats.measure import Measure, Z
-from clinigate.stats.patients import ONE_PATIENT, Flags, Floats, Indexes, Patients, dot, standard_error
+from clinigate.stats.patients import (
+    ONE_PATIENT,
+    Flags,
+    Floats,
+    Indexes,
+    Patients,
+    dot,
+    places_by_code,
+    standard_error,
+)
 from clinigate.stats.quantiles import interquartile_range, median
 from clinigate.stats.shares import proportion
 from clinigate.stats.subgroups import correlation, difference
@@ -47,7 +56,15 @@ class Pairs:
     def subset(self, members: ArrayLike) -> Self:
         """`members` is a mask over the arrays given to `Pairs.of`. Patients keep their slots."""
         at = np.flatnonzero(np.asarray(members, bool).take(self.rows))
-        return type(self)(self.estimated[at], self.measured[at], self.rows[at], self.patients.take(at))
+        return self._take(at, self.patients.take(at))
+
+    def split(self, codes: ArrayLike) -> Iterator[tuple[int, Self]]:
+        """As `Sample.split`. Each part's patients have slots of its own."""
+        for code, at in places_by_code(np.asarray(codes).take(self.rows)).items():
+            yield code, self._take(at, self.patients.take(at).packed())
+
+    def _take(self, at: Indexes, patients: Patients) -> Self:
+        return type(self)(self.estimated[at], self.measured[at], self.rows[at], patients)
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -89,7 +106,7 @@ def precision(pairs: Pairs) -> Measure:
 
 def share_within(pairs: Pairs, share: float = 0.3) -> Measure:
     """P30, by default: the share of estimates within 30% of the measurement, the bounds included."""
-    return proportion(pairs.within(share), pairs.patients.slots) if len(pairs) else NOBODY
+    return proportion(pairs.within(share), pairs.patients) if len(pairs) else NOBODY
 
 
 def same_stage(pairs: Pairs, cuts: ArrayLike) -> Flags:

@@ -45,13 +45,10 @@ def roc_curve(sample: Sample, points: int = 200) -> RocCurve | None:
     return RocCurve(tuple((fp / sample.non_events).tolist()), tuple((tp / sample.events).tolist()))
 
 
-def decision_curve(sample: Sample, thresholds: ArrayLike | None = None) -> DecisionCurve | None:
-    """By default, at 100 thresholds up to the 99th percentile of risk. None unless the scores are risks."""
+def decision_curve(sample: Sample, thresholds: ArrayLike) -> DecisionCurve | None:
+    """None unless the scores are risks."""
     if sample.not_risks or sample.empty:
         return None
-    if thresholds is None:
-        highest = max(sample.scores[int(0.99 * sample.n)], 2 * sample.events / sample.n, 0.001)
-        thresholds = np.linspace(0, min(highest, 0.99), 101)[1:]
     at = np.asarray(thresholds, dtype=np.float64)
     at = at[(at >= 0) & (at < 1)]
     tp, fp = _flagged(sample, sample.scores.searchsorted(at))

@@ -1,6 +1,7 @@
 """Sums by patient. Patients are independent of each other; one patient's rows are not."""
 
 import math
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -55,6 +56,11 @@ class Patients:
         chosen = np.flatnonzero(standing_in == rows)
         rows[chosen] = np.arange(len(chosen))
         return Patients(rows.take(standing_in), len(chosen), self.slots.take(chosen))
+
+    @cached_property
+    def sizes(self) -> Floats:
+        """Each slot's rows."""
+        return self.sums(1.0)
 
     def count(self, rows: Flags | Indexes | slice = slice(None)) -> int:
         used = np.zeros(self.size, bool)

@@ -55,7 +55,7 @@ def interquartile_range(rising: Floats, patients: Patients) -> Measure:
         sides.append(side)
     if not spread:
         return Measure(spread, reason="half of the values are the same")
-    variance = errors[0] ** 2 + errors[1] ** 2 - 2 * correlation(*sides) * errors[0] * errors[1]
+    variance = errors[0] ** 2 + errors[1] ** 2 - 2 * correlation(sides[0], sides[1]) * errors[0] * errors[1]
     return Measure.of(spread, math.sqrt(max(variance, 0)) / spread, "log")
 
 
@@ -63,7 +63,7 @@ def _sides(rising: Floats, share: float, patients: Patients) -> tuple[Floats, fl
     """Each patient's surplus of rows above a quantile, and how many independent rows all are worth."""
     sides = np.sign(rising - quantile(rising, share))
     sides -= sides.mean()
-    by_patient, sizes = patients.sums(sides), patients.sums(1.0)
+    by_patient, sizes = patients.sums(sides), patients.sizes
     rows, at_worst = len(rising), len(rising) ** 2 / dot(sizes, sizes)
     if at_worst <= 1 or not (scatter := dot(sides, sides)):
         return by_patient, at_worst

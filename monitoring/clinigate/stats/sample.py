@@ -1,6 +1,6 @@
 """Scores, outcomes and patients, sorted once for every statistic."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import Self
 
@@ -70,7 +70,9 @@ class Sample(Headcount):
         """Why calibration and net benefit do not apply, or None for risks."""
         self.event_places = np.flatnonzero(outcomes)
         self.n, self.events = len(scores), len(self.event_places)
-        self.tallies = (patients.sums(1.0, self.event_places), patients.sums(1.0)) if patients else ()
+        self.tallies: Sequence[Floats] = (
+            (patients.sums(1.0, self.event_places), patients.sizes) if patients else ()
+        )
         """Each patient's events and rows."""
         counts = patients_among(*self.tallies) if patients else (self.n, self.events, self.non_events)
         self.patient_count, self.patients_with_event, self.patients_with_non_event = counts
@@ -147,10 +149,8 @@ class Subset(Sample):
         patients = whole.patients and whole.patients.take(places)
         if patients and len(places) < patients.size / 2:
             patients = patients.packed()
-        scores, outcomes, rows = (
-            column.take(places) for column in (whole.scores, whole.outcomes, whole.rows)
-        )
-        super().__init__(scores, outcomes, rows, patients, whole.not_risks)
+        scores, outcomes = whole.scores.take(places), whole.outcomes.take(places)
+        super().__init__(scores, outcomes, whole.rows.take(places), patients, whole.not_risks)
 
 
 class Rest(Headcount):

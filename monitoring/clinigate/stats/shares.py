@@ -25,13 +25,14 @@ def wilson(hits: float, rows: float, squared_residuals: float, squared_sizes: fl
     return Measure.of(share, 0.5 / math.sqrt(effective), "wilson")
 
 
-def proportion(hits: ArrayLike, patients: ArrayLike | None = None) -> Measure:
+def proportion(hits: ArrayLike, patients: Patients | ArrayLike | None = None) -> Measure:
     """The share of rows that are true."""
     counts = np.asarray(hits, dtype=bool).astype(np.float64)
     if not len(counts):
         return Measure.undefined("there are no patients")
-    who = Patients.of(np.arange(len(counts)) if patients is None else patients)
-    residuals, sizes = who.sums(counts - counts.mean()), who.sums(1.0)
+    if not isinstance(patients, Patients):
+        patients = Patients.of(np.arange(len(counts)) if patients is None else patients)
+    residuals, sizes = patients.sums(counts - counts.mean()), patients.sizes
     return wilson(float(counts.sum()), len(counts), dot(residuals, residuals), dot(sizes, sizes))
 
 

@@ -10,6 +10,7 @@ from clinigate.contracts.errors import BadInput
 from clinigate.validation import charts
 from clinigate.validation.measures import Measure, Performance
 from clinigate.validation.performance import performance, published
+from clinigate.validation.record import clusters
 from clinigate.validation.result import Comparison
 
 
@@ -23,7 +24,7 @@ def comparison(
     if not both.any():
         raise BadInput(f"{title} has no score for any of the rows analysed, so there is nothing to compare.")
     risks = analysed.compare_scale != "points"
-    patients = analysed.patient.codes[both] if analysed.patient else None
+    patients = None if (codes := clusters(analysed)) is None else codes[both]
     other = stats.Sample.of(
         analysed.compare[both], analysed.outcome[both], patients, not_risks=None if risks else stats.NOT_RISKS
     )

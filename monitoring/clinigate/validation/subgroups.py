@@ -1,29 +1,22 @@
-"""Results in each subgroup and period, and which subgroups veto."""
+"""Results in each subgroup, and which subgroups veto."""
 
 from collections.abc import Callable, Iterator, Sequence
-from datetime import date
-from typing import Literal
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from clinigate import cohorts, stats
-from clinigate.cohorts import MISSING_LEVEL, Cohort, Kind
-from clinigate.contracts.errors import BadInput
+from clinigate.cohorts import Cohort, Kind
+from clinigate.stats.agreement import Pairs
+from clinigate.validation import hiding
 from clinigate.validation.measures import Gaps, Performance, Status, Subgroup
 from clinigate.validation.performance import judged_measures, performance, published_fields
 from clinigate.validation.result import LimitsUsed
 from clinigate.validation.verdict import EVENTS_TO_FAIL, NAMES, assessable, meaning, outside, ranges
 
-Period = Literal["week", "month", "quarter", "year"]
 Mask = NDArray[np.bool_]
-MOST_PERIODS = 600
-PERIOD_LABELS: dict[Period, Callable[[date], str]] = {
-    "week": lambda day: "{:04}-W{:02}".format(*day.isocalendar()),
-    "month": lambda day: f"{day.year:04}-{day.month:02}",
-    "quarter": lambda day: f"{day.year:04}-Q{(day.month + 2) // 3}",
-    "year": lambda day: f"{day.year:04}",
-}
+NO_VETO: tuple[Status, str] = "no veto", "No measure is clearly outside its limits."
 
 
 def members(group: cohorts.Subgroup) -> Iterator[tuple[str, Mask]]:
@@ -32,13 +25,30 @@ def members(group: cohorts.Subgroup) -> Iterator[tuple[str, Mask]]:
         yield group.levels[code], group.codes == code
 
 
+def by_level(
+    group: cohorts.Subgroup, rows: stats.Sample | Pairs, measure: Callable[[Any], hiding.Row], min_cell: int
+) -> dict[str, hiding.Row]:
+    """For levels that do not enter the verdict, such as periods. `measure` is given each level's `rows`."""
+    table, patients = {}, []
+    for code, part in rows.split(group.codes):
+        table[group.levels[code]] = measure(part)
+        patients.append(part.patient_count)
+    return (
+        hiding.hide(table, hiding.choose(list(table.values()), patients, min_cell), min_cell) if table else {}
+    )
+
+
+def veto_level(tests: int) -> float:
+    """Bonferroni: every test that could veto shares one 5% chance of a false veto."""
+    return 1 - 0.05 / max(tests, 1)
+
+
 def by_subgroup(
     cohort: Cohort, analysed: Cohort, sample: stats.Sample, thresholds: Sequence[float], limits: LimitsUsed
-) -> tuple[dict[str, dict[str, Subgroup]], dict[tuple[str, str], int]]:
-    """Nothing is hidden yet. Also the distinct patients in each column's levels."""
+) -> dict[str, dict[str, Subgroup]]:
+    """Statuses are settled on the true values, before any is hidden."""
     allowed = ranges(limits, limits.subgroup_auc)
-    # Bonferroni: every test that could veto shares one 5% chance of a false veto.
-    level = 1 - 0.05 / max(len(allowed) * _count_assessable(analysed), 1)
+    level = veto_level(len(allowed) * _count_assessable(analysed))
     tables: dict[str, dict[str, Subgroup]] = {column: {} for column in analysed.subgroups}
     patients, contrast = {}, stats.Contrast(sample, next(iter(thresholds), None))
     for column, group in analysed.subgroups.items():
@@ -50,7 +60,7 @@ def by_subgroup(
             gaps = Gaps(**published_fields(contrast.of(part)))
             tables[column][label] = Subgroup(**dict(measured), status=status, reason=reason, gaps=gaps)
             patients[column, label] = part.patient_count
-    return tables, patients
+    return hiding.hide_subgroups(tables, patients, analysed, analysed.plan.min_cell)
 
 
 def _count_assessable(analysed: Cohort) -> int:
@@ -95,9 +105,7 @@ def _assess(
             return "excused", f"The AUC is low, but as expected of patients whose risks are so alike.{unseen}"
         else:
             del faults["auc"]
-    if faults:
-        return "veto", " ".join(faults.values())
-    return "no veto", "No measure is clearly outside its limits."
+    return ("veto", " ".join(faults.values())) if faults else NO_VETO
 
 
 def _more_often_missing(cohort: Cohort, column: str, label: str) -> bool:
@@ -117,35 +125,3 @@ def _more_often_missing(cohort: Cohort, column: str, label: str) -> bool:
         if interval and interval[0] > blank[theirs].mean():
             return True
     return False
-
-
-def periods_of(times: cohorts.Times, period: Period | None) -> tuple[Period, cohorts.Subgroup]:
-    """By the site's wall clock. Left to itself it takes months, unless there would be over 36."""
-    dated, days = ~np.isnat(times.local), times.local.astype("M8[D]").view(np.int64)
-    first = days[dated].min()
-    days = np.where(dated, days - first, -1)
-    present = np.flatnonzero(np.bincount(days[dated]))
-    choices: list[Period] = [period] if period else ["month", "quarter", "year"]
-    for chosen in choices:
-        labels, codes = np.unique(
-            [PERIOD_LABELS[chosen](day) for day in (first + present).astype("M8[D]").tolist()],
-            return_inverse=True,
-        )
-        if len(labels) <= 36:
-            break
-    if len(labels) > MOST_PERIODS:
-        raise BadInput(f"The dates span over {MOST_PERIODS} {chosen}s. Choose a longer --period.")
-    by_day = np.full(present[-1] + 2, len(labels), np.int16)  # the last place is for rows with no date
-    by_day[present] = codes
-    return chosen, cohorts.Subgroup(by_day[days], (*labels.tolist(), MISSING_LEVEL))
-
-
-def by_period(
-    periods: cohorts.Subgroup, sample: stats.Sample, thresholds: Sequence[float]
-) -> tuple[dict[str, Performance], list[int]]:
-    """Nothing is hidden yet. Also the distinct patients in each period."""
-    table, patients = {}, []
-    for code, part in sample.split(periods.codes):
-        table[periods.levels[code]] = performance(part, thresholds)
-        patients.append(part.patient_count)
-    return table, patients

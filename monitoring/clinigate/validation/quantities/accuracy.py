@@ -34,17 +34,18 @@ def measures_of(pairs: Pairs, quantity: Quantity) -> dict[str, stats.Measure]:
 def _staged(pairs: Pairs, quantity: Quantity, hits: Flags) -> stats.Measure:
     if not quantity.stages:
         return NO_STAGES
-    return stats.proportion(hits, pairs.patients.slots) if len(pairs) else agreement.NOBODY
+    return stats.proportion(hits, pairs.patients) if len(pairs) else agreement.NOBODY
 
 
-def accuracy(pairs: Pairs, measures: dict[str, stats.Measure]) -> Accuracy:
+def accuracy(pairs: Pairs, quantity: Quantity, measures: dict[str, stats.Measure] | None = None) -> Accuracy:
+    measures = measures or measures_of(pairs, quantity)
     return Accuracy(n=len(pairs), **{name: published(measure) for name, measure in measures.items()})
 
 
 def overall(pairs: Pairs, quantity: Quantity, measures: dict[str, stats.Measure]) -> OverallAccuracy:
     ours, truth = (agreement.stage_of(side, quantity.cuts) for side in (pairs.estimated, pairs.measured))
     return OverallAccuracy(
-        **dict(accuracy(pairs, measures)),
+        **dict(accuracy(pairs, quantity, measures)),
         p15=published(agreement.share_within(pairs, 0.15)),
         log_rmse=published(agreement.log_rmse(pairs)),
         staged_too_high=published(_staged(pairs, quantity, ours > truth)),
@@ -53,7 +54,7 @@ def overall(pairs: Pairs, quantity: Quantity, measures: dict[str, stats.Measure]
 
 
 def rivalry(ours: Pairs, theirs: Pairs, title: str, quantity: Quantity) -> Rivalry:
-    model, other = (accuracy(side, measures_of(side, quantity)) for side in (ours, theirs))
+    model, other = (accuracy(side, quantity) for side in (ours, theirs))
     gain = published(agreement.p30_difference(ours, theirs))
     return Rivalry(
         title=title,
@@ -68,18 +69,12 @@ def rivalry(ours: Pairs, theirs: Pairs, title: str, quantity: Quantity) -> Rival
 
 def _beside(title: str, model: Accuracy, other: Accuracy, gain: Measure, quantity: Quantity) -> str:
     low, high = gain.ci or (0, 0)
-    is_ = (
-        "more accurate than"
-        if low > 0
-        else "less accurate than"
-        if high < 0
-        else "not clearly more or less accurate than"
-    )
+    is_ = "more" if low > 0 else "less" if high < 0 else "not clearly more or less"
     biases = (stated("bias", Measure(estimate=side.bias.estimate), quantity) for side in (model, other))
     return (
-        f"On the {model.n:,} measured rows that both estimated, the model is {is_} {title} by P30: "
-        f"{model.p30.estimate:.1%} against {other.p30.estimate:.1%}, a difference of {gain.text('+.1%')}. "
-        f"Its bias is {' against '.join(biases)}."
+        f"On the {model.n:,} measured rows that both estimated, the model is {is_} accurate than {title} by "
+        f"P30: {model.p30.estimate:.1%} against {other.p30.estimate:.1%}, a difference of "
+        f"{gain.text('+.1%')}. Its bias is {' against '.join(biases)}."
     )
 
 

@@ -6,11 +6,10 @@ the monitoring reference take in every row with an estimate.
 
 import math
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
-from clinigate.cohorts import Cohort, Data, Kind
+from clinigate.cohorts import Cohort, Data, Kind, find_column
 from clinigate.cohorts.measurements import NOT_MEASURED
 from clinigate.contracts.errors import BadInput
 from clinigate.contracts.fingerprints import repeats_measured_rows
@@ -18,8 +17,9 @@ from clinigate.contracts.manifest import Manifest
 from clinigate.contracts.plan import Limits, Plan
 from clinigate.contracts.quantity import Quantity
 from clinigate.stats.agreement import Pairs, estimated_otherwise, rank_correlation
-from clinigate.validation import advice, analysis, verdict
+from clinigate.validation import advice, record, verdict
 from clinigate.validation.drift import ranked_drift
+from clinigate.validation.periods import by_period
 from clinigate.validation.planning import chosen_by_outcome
 from clinigate.validation.quantities import accuracy, groups
 from clinigate.validation.quantities import verdict as rules
@@ -27,7 +27,6 @@ from clinigate.validation.quantities.result import QuantityValidation, Rivalry
 from clinigate.validation.quantities.wording import TERMS
 from clinigate.validation.result import CohortTested, Criterion
 from clinigate.validation.study import Study
-from clinigate.validation.subgroups import periods_of
 
 SELECTED = "Patients are measured for a reason, so they may not stand for everyone who gets an estimate."
 ALL_MEASURED = (
@@ -73,8 +72,7 @@ def only_measured(cohort: Cohort) -> Cohort:
 def pairs_of(measured: Cohort) -> Pairs:
     assert measured.score is not None
     assert measured.outcome is not None
-    ids = measured.patient or measured.encounter
-    return Pairs.of(measured.score, measured.outcome, ids.codes if ids else None)
+    return Pairs.of(measured.score, measured.outcome, record.clusters(measured))
 
 
 def analyse_quantity(study: Study, quantity: Quantity, reference: "Data | None" = None) -> QuantityValidation:
@@ -83,10 +81,8 @@ def analyse_quantity(study: Study, quantity: Quantity, reference: "Data | None" 
     pairs, limits = pairs_of(measured), rules.limits_for(plan.limits, quantity)
     _refuse_other_unit(measured, pairs, quantity)
     measures, patients = accuracy.measures_of(pairs, quantity), pairs.patient_count
-    tested, subgroups = (
-        _cohort_tested(study, marked, measured),
-        groups.by_subgroup(measured, pairs, quantity, limits),
-    )
+    tested = _cohort_tested(study, marked, measured)
+    subgroups = groups.by_subgroup(measured, pairs, quantity, limits)
     criteria = rules.criteria(measures, limits, quantity, patients)
     caveats = rules.looser_limits(plan.limits, quantity) + chosen_by_outcome(study.cohort)
     if patients >= rules.PATIENTS_TO_FAIL:
@@ -95,13 +91,13 @@ def analyse_quantity(study: Study, quantity: Quantity, reference: "Data | None" 
         caveats += rules.weak_evidence(alike, pairs.estimated, scored.score)
     if patients:
         criteria += verdict.allowing_for(study.gap, _other_criteria(study, measured, tested, subgroups))
-        caveats += analysis.lapses(study, measured)
+        caveats += record.lapses(study, measured)
     decided = verdict.decide(criteria)
     more = rules.more_patients(criteria, measures, limits, patients) if decided == "inconclusive" else None
     drift = ranked_drift(study.beside(reference), subgroups, plan.min_cell)
     stages = groups.by_stage(measured, pairs, quantity)
     return QuantityValidation(
-        **analysis.record_of(study, tested, subgroups, drift, reference),
+        **record.record_of(study, tested, subgroups, drift, reference),
         verdict=decided,
         summary=rules.summary(decided, criteria, measures, patients),
         criteria=criteria,
@@ -110,13 +106,13 @@ def analyse_quantity(study: Study, quantity: Quantity, reference: "Data | None" 
         else rules.without_pass(criteria, more, patients, study.tested),
         more_patients=more,
         caveats=caveats,
-        notes=[*analysis.notes_on_reading(study), *_notes(study, measured), *analysis.notes_on_drift(drift)],
+        notes=[*record.notes_on_reading(study), *_notes(study, measured), *record.notes_on_drift(drift)],
         quantity=quantity,
         unmeasured=len(scored) - len(measured),
         overall=groups.with_cover(accuracy.overall(pairs, quantity, measures), stages),
         stages=stages,
         subgroups=subgroups,
-        **_periods(measured, pairs, quantity),
+        **by_period(measured, pairs, lambda part: accuracy.accuracy(part, quantity)),
         comparison=_comparison(measured, pairs, quantity),
         bands=accuracy.bands(pairs, plan.min_cell),
         errors=accuracy.errors(pairs, plan.min_cell),
@@ -127,7 +123,8 @@ def analyse_quantity(study: Study, quantity: Quantity, reference: "Data | None" 
 def _refuse_other_unit(measured: Cohort, pairs: Pairs, quantity: Quantity) -> None:
     """A good model must not fail because nobody said which unit its measurements are in."""
     name = measured.plan.outcome or ""
-    if not len(pairs) or any(source.unit for key, source in measured.plan.columns.items() if key == name):
+    with_units = [key for key, source in measured.plan.columns.items() if source.unit]
+    if not len(pairs) or find_column(name, with_units):
         return
     truth, ours = float(np.median(pairs.measured)), float(np.median(pairs.estimated))
     if min(truth, ours) <= 0 or 1 / UNIT_APART < truth / ours < UNIT_APART:
@@ -142,7 +139,7 @@ def _refuse_other_unit(measured: Cohort, pairs: Pairs, quantity: Quantity) -> No
 
 def _cohort_tested(study: Study, marked: Cohort, measured: Cohort) -> CohortTested:
     """Completeness is of the rows with a measurement, or something unusable in place of one."""
-    cohort, tested = study.cohort, analysis.cohort_tested(marked, measured)
+    cohort, tested = study.cohort, record.cohort_tested(marked, measured)
     lost = cohort.exclusions.of_kind(Kind.NO_OUTCOME)
     if cohort.outcome is not None:
         lost |= cohort.exclusions.of_kind(Kind.UNSCORED) & ~np.isnan(cohort.outcome)
@@ -161,17 +158,8 @@ def _other_criteria(
         copied = repeats_measured_rows(
             study.candidate.fitted_events, measured.inputs, measured.outcome, measured.score
         )
-        criteria.append(
-            verdict.independence(int(measured.patient.blank.sum()) if measured.patient else None, copied)
-        )
-    return criteria + analysis.subgroup_criterion(subgroups)
-
-
-def _periods(measured: Cohort, pairs: Pairs, quantity: Quantity) -> dict[str, Any]:
-    if (times := analysis.dated(measured)) is None:
-        return {}
-    period, levels = periods_of(times, measured.plan.period)
-    return {"period": period, "periods": groups.by_level(levels, pairs, quantity, measured.plan.min_cell)}
+        criteria.append(record.independence(measured, copied))
+    return criteria + record.subgroup_criterion(subgroups)
 
 
 def _comparison(measured: Cohort, pairs: Pairs, quantity: Quantity) -> Rivalry | None:

@@ -25,7 +25,7 @@ from clinigate.validation.quantities.result import (
 from clinigate.validation.quantities.verdict import PATIENTS_TO_FAIL, span
 from clinigate.validation.quantities.wording import TERMS, fault
 from clinigate.validation.small_cells import hide_levels
-from clinigate.validation.subgroups import members
+from clinigate.validation.subgroups import NO_VETO, by_level, members, veto_level
 from clinigate.validation.verdict import outside
 
 Tables = dict[str, dict[str, SubgroupAccuracy]]
@@ -41,12 +41,11 @@ def by_subgroup(
             "it is low. Results are given by the stage of the estimate."
         )
     patients = {
-        (column, label): pairs.patients.count(rows[pairs.rows])
+        (column, group.levels[code]): part.patient_count
         for column, group in measured.subgroups.items()
-        for label, rows in members(group)
+        for code, part in pairs.split(group.codes)
     }
-    # Bonferroni: every test that could veto shares one 5% chance of a false veto.
-    level = 1 - 0.05 / max(len(limits) * sum(count >= PATIENTS_TO_FAIL for count in patients.values()), 1)
+    level = veto_level(len(limits) * sum(count >= PATIENTS_TO_FAIL for count in patients.values()))
     tables: Tables = {column: {} for column in measured.subgroups}
     for column, group in measured.subgroups.items():
         for label, rows in members(group):
@@ -54,7 +53,7 @@ def by_subgroup(
             measures = measures_of(part, quantity)
             status, reason = _assess(measures, limits, level, patients[column, label])
             tables[column][label] = SubgroupAccuracy(
-                **dict(accuracy(part, measures)),
+                **dict(accuracy(part, quantity, measures)),
                 status=status,
                 reason=reason,
                 bias_gap=published(agreement.bias_difference(part, rest)),
@@ -77,18 +76,7 @@ def _assess(
         for name, allowed in limits.items()
         if (interval := measures[name].interval(level)) and outside(interval, span(allowed))
     ]
-    return ("veto", " ".join(faults)) if faults else ("no veto", "No measure is clearly outside its limits.")
-
-
-def by_level(group: cohorts.Subgroup, pairs: Pairs, quantity: Quantity, min_cell: int) -> dict[str, Accuracy]:
-    table, patients = {}, []
-    for label, rows in members(group):
-        part = pairs.subset(rows)
-        table[label] = accuracy(part, measures_of(part, quantity))
-        patients.append(part.patient_count)
-    return (
-        hiding.hide(table, hiding.choose(list(table.values()), patients, min_cell), min_cell) if table else {}
-    )
+    return ("veto", " ".join(faults)) if faults else NO_VETO
 
 
 def by_stage(measured: cohorts.Cohort, pairs: Pairs, quantity: Quantity) -> dict[str, StageAccuracy]:
@@ -100,10 +88,8 @@ def by_stage(measured: cohorts.Cohort, pairs: Pairs, quantity: Quantity) -> dict
         len(quantity.cuts) - agreement.stage_of(side, quantity.cuts)
         for side in (measured.score, measured.outcome)
     )
-    stages = {}
-    for name, row in by_level(
-        cohorts.Subgroup(ours.astype(np.int16), tuple(names)), pairs, quantity, min_cell
-    ).items():
+    stages, group = {}, cohorts.Subgroup(ours.astype(np.int16), tuple(names))
+    for name, row in by_level(group, pairs, lambda part: accuracy(part, quantity), min_cell).items():
         own = names.index(name)
         counts = np.bincount(truth[ours == own], minlength=len(names))
         hidden = np.full(len(names), row.stage_agreement.hidden)

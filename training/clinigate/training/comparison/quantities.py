@@ -24,7 +24,7 @@ from clinigate.training.splitting import Rows, Split
 from clinigate.training.timed import for_its_learner
 from clinigate.validation.measures import Measure, Part
 from clinigate.validation.performance import published
-from clinigate.validation.quantities.accuracy import accuracy, measures_of, rivalry
+from clinigate.validation.quantities.accuracy import accuracy, rivalry
 from clinigate.validation.quantities.result import Accuracy, Rivalry
 from clinigate.validation.quantities.wording import stated
 
@@ -129,7 +129,7 @@ def _entry(
         learner=learner,
         input_set=input_set,
         title=ESTIMATORS[learner].title + f" on {input_set}" * (input_set != EVERY_INPUT),
-        accuracy=accuracy(pairs, measures_of(pairs, quantity)),
+        accuracy=accuracy(pairs, quantity),
         training_rmse=training_rmse,
         behind_best=behind,
         clearly_worse=bool(behind.ci and behind.ci[0] > 0),

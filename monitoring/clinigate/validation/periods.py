@@ -1,0 +1,56 @@
+"""Results in each week, month, quarter or year."""
+
+from collections.abc import Callable
+from datetime import date
+from typing import Any, Literal
+
+import numpy as np
+
+from clinigate import cohorts, stats
+from clinigate.cohorts import MISSING_LEVEL
+from clinigate.contracts.errors import BadInput
+from clinigate.stats.agreement import Pairs
+from clinigate.validation.measures import Part
+from clinigate.validation.subgroups import by_level
+
+Period = Literal["week", "month", "quarter", "year"]
+MOST_PERIODS = 600
+PERIOD_LABELS: dict[Period, Callable[[date], str]] = {
+    "week": lambda day: "{:04}-W{:02}".format(*day.isocalendar()),
+    "month": lambda day: f"{day.year:04}-{day.month:02}",
+    "quarter": lambda day: f"{day.year:04}-Q{(day.month + 2) // 3}",
+    "year": lambda day: f"{day.year:04}",
+}
+
+
+def by_period(
+    cohort: cohorts.Cohort, rows: stats.Sample | Pairs, measure: Callable[[Any], Part]
+) -> dict[str, Any]:
+    """The result's `period` and `periods`, unless no row has a date."""
+    if cohort.time is None and cohort.plan.period:
+        raise BadInput("Results by period need a column of dates: add --time COL.")
+    if cohort.time is None or np.isnat(cohort.time.local).all():
+        return {}
+    period, levels = _periods_of(cohort.time, cohort.plan.period)
+    return {"period": period, "periods": by_level(levels, rows, measure, cohort.plan.min_cell)}
+
+
+def _periods_of(times: cohorts.Times, period: Period | None) -> tuple[Period, cohorts.Subgroup]:
+    """By the site's wall clock. Left to itself it takes months, unless there would be over 36."""
+    dated, days = ~np.isnat(times.local), times.local.astype("M8[D]").view(np.int64)
+    first = days[dated].min()
+    days = np.where(dated, days - first, -1)
+    present = np.flatnonzero(np.bincount(days[dated]))
+    choices: list[Period] = [period] if period else ["month", "quarter", "year"]
+    for chosen in choices:
+        labels, codes = np.unique(
+            [PERIOD_LABELS[chosen](day) for day in (first + present).astype("M8[D]").tolist()],
+            return_inverse=True,
+        )
+        if len(labels) <= 36:
+            break
+    if len(labels) > MOST_PERIODS:
+        raise BadInput(f"The dates span over {MOST_PERIODS} {chosen}s. Choose a longer --period.")
+    by_day = np.full(present[-1] + 2, len(labels), np.int16)  # the last place is for rows with no date
+    by_day[present] = codes
+    return chosen, cohorts.Subgroup(by_day[days], (*labels.tolist(), MISSING_LEVEL))

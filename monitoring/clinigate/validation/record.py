@@ -1,0 +1,150 @@
+"""What every validation records and checks, whether the model gives risks, points or a quantity."""
+
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from clinigate.cohorts import Cohort, Data, Kind
+from clinigate.validation import verdict
+from clinigate.validation.film_drift import from_elsewhere
+from clinigate.validation.measures import Status
+from clinigate.validation.planning import unchecked_subgroups, without_ids
+from clinigate.validation.result import CohortTested, Criterion, Drift, Step
+from clinigate.validation.scoring import SUPERSEDED
+from clinigate.validation.study import Study
+
+Tables = Mapping[str, Mapping[str, Any]]
+"""By column and level, rows that have a `status`."""
+LOOKALIKES_BY_CHANCE = 0.01
+
+
+def clusters(rows: Cohort) -> NDArray[np.int32] | None:
+    """Codes for the rows that belong together: a patient's or, with no patient column, an encounter's."""
+    ids = rows.patient or (rows.encounter if _repeats_encounters(rows) else None)
+    return ids.codes if ids else None
+
+
+def _repeats_encounters(rows: Cohort) -> bool:
+    return rows.encounter is not None and rows.encounter.count < len(rows)
+
+
+def record_of(
+    study: Study, tested: CohortTested, subgroups: Tables, drift: list[Drift], reference: "Data | None"
+) -> dict[str, Any]:
+    """The fields of `Tested` that say what was tested, and on whom."""
+    return {
+        "vetoes": _named(subgroups, "veto"),
+        "excused": _named(subgroups, "excused"),
+        "not_assessable": _named(subgroups, "not assessable"),
+        "simulated": study.analysed.simulated or bool(study.manifest and study.manifest.simulated),
+        "model": study.tested,
+        "site": study.plan.site,
+        "created_at": datetime.now(UTC).replace(microsecond=0),
+        "software": f"clinigate {version('clinigate')}",
+        "cohort": tested,
+        "excluded": {step.label: step.removed for step in tested.flow[1:]},
+        "drift": drift,
+        "drift_reference": _reference_name(reference) if drift else None,
+        "plan": without_ids(study.cohort).plan,
+        "plan_sha256": study.plan.sha256,
+    }
+
+
+def cohort_tested(cohort: Cohort, analysed: Cohort, events: Cohort | None = None) -> CohortTested:
+    cohort = without_ids(cohort)
+    unit = "encounters" if events else "rows"
+    counts = cohort.exclusions.counts()
+    flow = [Step(label=f"{unit.capitalize()} read", removed=0, remaining=len(cohort))]
+    for label in dict.fromkeys(reason.text for reason in counts):
+        removed = sum(count for reason, count in counts.items() if reason.text == label)
+        flow.append(Step(label=label, removed=removed, remaining=flow[-1].remaining - removed))
+    unusable = sum(count for reason, count in counts.items() if reason.kind > Kind.INELIGIBLE)
+    times = analysed.time.local[~np.isnat(analysed.time.local)] if analysed.time else np.empty(0)
+    first, last = (time.item().date() for time in (times.min(), times.max())) if len(times) else (None, None)
+    return CohortTested(
+        name=cohort.name,
+        sha256=cohort.sha256,
+        events_name=events.name if events else None,
+        events_sha256=events.sha256 if events else None,
+        unit=unit,
+        flow=flow,
+        # A row that gave way to another of its encounter was eligible, and was scored.
+        eligible=len(analysed) + unusable + counts.get(SUPERSEDED, 0),
+        unusable=unusable,
+        patients=analysed.patient.count if analysed.patient else None,
+        first_date=first,
+        last_date=last,
+        eligibility=[str(rule) for rule in cohort.plan.eligibility],
+    )
+
+
+def independence(judged: Cohort, copied: bool) -> Criterion:
+    return verdict.independence(int(judged.patient.blank.sum()) if judged.patient else None, copied)
+
+
+def subgroup_criterion(subgroups: Tables) -> list[Criterion]:
+    levels = sum(map(len, subgroups.values()))
+    assessed = levels - len(_named(subgroups, "not assessable"))
+    return [verdict.no_veto(_named(subgroups, "veto"), assessed, levels)] if levels else []
+
+
+def _named(subgroups: Tables, status: Status) -> list[str]:
+    return [
+        f"{column}: {level}"
+        for column, table in subgroups.items()
+        for level, subgroup in table.items()
+        if subgroup.status == status
+    ]
+
+
+def lapses(study: Study, judged: Cohort) -> list[str]:
+    """Why, limits apart, a registered version's pass on these rows would still need an override."""
+    if not (manifest := study.manifest):
+        return []
+    made_up = ["the patients were simulated"] * (judged.simulated and not manifest.simulated)
+    return unchecked_subgroups(manifest, judged) + made_up + _seen(study)
+
+
+def _seen(study: Study) -> list[str]:
+    ids, fitted = study.analysed.patient, study.candidate.fitted if study.candidate else ()
+    if from_elsewhere(study.manifest, study.analysed):  # any two hospitals' serial numbers overlap
+        return []
+    if ids and fitted and ids.share_resembling(fitted) > LOOKALIKES_BY_CHANCE:
+        return ["some ids look like those of patients whom the model was fitted on, written another way"]
+    return []
+
+
+def _reference_name(reference: "Data | None") -> str:
+    if reference is None:
+        return "the training population"
+    return Path(reference).name if isinstance(reference, str | Path) else "the reference cohort"
+
+
+def notes_on_reading(study: Study) -> list[str]:
+    analysed, encounters = study.analysed, study.encounters
+    notes = [f"{warning}." for warning in study.manifest.warnings] if study.manifest else []
+    notes += without_ids(analysed).notes
+    if analysed.patient is None:
+        unit = "encounter" if encounters or _repeats_encounters(analysed) else "row"
+        notes.append(f"With no --patient column, intervals take each {unit} to be a different patient.")
+    elif not study.candidate and (blank := int(analysed.patient.blank.sum())):
+        notes.append(f"Rows with no patient id ({blank:,}) are each taken to be a different patient.")
+    if not study.candidate and _repeats_encounters(analysed):
+        notes.append(
+            "Some encounters have several rows, and each counted. For repeated scores, use --events."
+        )
+    if encounters and encounters.unusable_scores:
+        notes.append(
+            f"Rows of scores with no usable encounter, time or score: {encounters.unusable_scores:,}."
+        )
+    return notes
+
+
+def notes_on_drift(drift: list[Drift]) -> list[str]:
+    moved = [column.column for column in drift if column.large]
+    return [f"These patients differ markedly from the reference in: {', '.join(moved)}."] * bool(moved)
