@@ -1,4 +1,4 @@
-# Targets: cpu (the default) and cuda. See docs/deployment.md.
+# Targets: cpu (the default) and cuda. See docs/reference/operations.md.
 # Both bases need Python 3.11 or newer, the same version at the same path.
 ARG BUILD_IMAGE=python:3.11-slim-bookworm
 ARG RUNTIME_IMAGE=python:3.11-slim-bookworm

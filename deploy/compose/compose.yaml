@@ -1,4 +1,4 @@
-# One machine: Clinigate on PostgreSQL, watched by Prometheus and Grafana. See docs/deployment.md.
+# One machine: Clinigate on PostgreSQL, watched by Prometheus and Grafana. See docs/reference/operations.md.
 name: clinigate
 
 x-confined: &confined

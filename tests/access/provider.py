@@ -1,22 +1,26 @@
 """A third party's OpenID provider on loopback, with what it lacks: PKCE and JWT access tokens."""
 
-import re
 import threading
 import time
 import uuid
+import warnings
 from contextlib import contextmanager
-from pathlib import Path
 
 import flask
 import httpx
-import oidc_provider_mock
+from authlib.deprecate import AuthlibDeprecationWarning
 from authlib.integrations.flask_oauth2.requests import FlaskOAuth2Request
 from authlib.oauth2.rfc7636.challenge import compare_s256_code_challenge
 from joserfc import jwk, jwt
-from oidc_provider_mock._app import OpenIDCode
 from werkzeug.serving import make_server
 
-EXAMPLE = re.search(r"```toml\n(.*?)```", (Path(__file__).parents[2] / "docs/access.md").read_text(), re.S)[1]
+with warnings.catch_warnings(action="ignore", category=AuthlibDeprecationWarning):
+    import oidc_provider_mock
+    from oidc_provider_mock._app import OpenIDCode
+
+from tests.manual import examples
+
+[EXAMPLE] = examples("reference/security.md", "toml", "Sign-on")
 AUDIENCE = "api://clinigate"
 
 # It was written for an earlier Authlib, which looked for these elsewhere.

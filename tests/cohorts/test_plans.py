@@ -1,6 +1,5 @@
 import re
 import tomllib
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -13,6 +12,7 @@ from clinigate.contracts.inputs import Input
 from clinigate.contracts.manifest import Manifest
 from clinigate.contracts.plan import Plan
 from tests.handmade import PATIENT, handmade
+from tests.manual import examples, section
 
 
 @pytest.fixture
@@ -96,12 +96,10 @@ def test_faulty_plans(keys, message):
 
 
 def test_the_manual_covers_every_key_and_its_examples_parse():
-    manual = (Path(__file__).parents[2] / "docs/plans.md").read_text(encoding="utf-8")
+    manual = section("reference/files.md", "Plans")
     assert [key for key in Plan.model_fields if f"`{key}`" not in manual] == []
-    examples = re.findall(r"```toml\n(.*?)```", manual, re.DOTALL)
-    assert examples
-    for example in examples:
-        Plan.parse(tomllib.loads(example), "plans.md")
+    for example in examples("reference/files.md", "toml", "Plans"):
+        Plan.parse(tomllib.loads(example), "files.md")
 
 
 def test_a_score_with_a_code_for_missing_is_still_found():

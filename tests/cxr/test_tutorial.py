@@ -1,4 +1,4 @@
-"""The imaging tutorial's own commands, with the real ResNet-18 on real films."""
+"""The commands of the manual's walk-through, with the real ResNet-18 on real films."""
 
 import json
 import re
@@ -20,7 +20,7 @@ pytestmark = pytest.mark.slow
 @pytest.fixture(scope="module")
 def folder(shared, tmp_path_factory):
     folder = tmp_path_factory.mktemp("imaging")
-    run_page("imaging-tutorial.md", folder, FILMS=str(shared / "data/cxr"))
+    run_page("reference/films.md", folder, "A model that does not travel", FILMS=str(shared / "data/cxr"))
     return folder
 
 

@@ -1,5 +1,4 @@
 import zipfile
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -9,6 +8,7 @@ from sklearn.metrics import roc_auc_score
 from clinigate import sdk
 from tests.feeds.conftest import at
 from tests.handmade import register
+from tests.manual import examples
 
 TOML = """
 name = "acme"
@@ -86,8 +86,7 @@ def test_a_vendors_model_is_validated_promoted_carded_and_carried_like_any_other
 
 
 def test_the_documented_description_registers(tmp_path):
-    page = (Path(__file__).parents[2] / "docs" / "vendor-models.md").read_text(encoding="utf-8")
-    (tmp_path / "sepsis.toml").write_text(page.split("```toml")[1].split("```")[0])
+    (tmp_path / "sepsis.toml").write_text(examples("reference/models.md", "toml", "Vendors' models")[0])
     manifest = sdk.show_model(str(sdk.register_vendor(tmp_path / "sepsis.toml"))).manifest
     assert (manifest.points, manifest.threshold, manifest.inputs[0].required) == (True, 6, False)
 

@@ -1,6 +1,4 @@
-import re
 import tomllib
-from pathlib import Path
 
 import pytest
 from hypothesis import given
@@ -29,6 +27,7 @@ from tests.fhir.charts import (
     stay,
     why,
 )
+from tests.manual import examples
 
 HB, CREATININE = "718-7", "2160-0"
 CHART = [
@@ -340,8 +339,7 @@ def test_a_mapping_that_cannot_be_right_is_refused(fields, message):
 
 
 def test_the_pages_examples():
-    page = (Path(__file__).parents[2] / "docs" / "fhir-mappings.md").read_text(encoding="utf-8")
-    recipe, codes = map(tomllib.loads, re.findall(r"```toml\n(.*?)```", page, re.DOTALL))
+    recipe, codes = map(tomllib.loads, examples("reference/fhir.md", "toml", "Mappings"))
     model = Recipe.parse(recipe | {"name": "m", "outcome": {"column": "y"}, "patient": "id"}, "page")
     chart = [stay(**{"class": {"system": "urn:oid:1.2.3.5", "code": "I"}})]
     chart += [result("HGB", 9.5, "gm%", system="urn:oid:1.2.3.4")]

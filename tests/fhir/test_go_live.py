@@ -1,8 +1,7 @@
-"""The go-live guide's own commands, at a made-up hospital."""
+"""The manual's commands from an export to a live model, at a made-up hospital."""
 
 import json
 import os
-import re
 import subprocess
 from pathlib import Path
 
@@ -12,9 +11,8 @@ from benchmarks.fhir_hospital import chart, write_export
 from clinigate import sdk
 from tests.conftest import CLINIGATE
 from tests.fhir.charts import bundle
+from tests.manual import examples
 from tests.servers import eventually, serving
-
-GUIDE = Path(__file__).parents[2] / "docs" / "go-live.md"
 
 
 @pytest.mark.slow
@@ -26,7 +24,7 @@ def test_from_an_export_to_a_monitored_model(home, tmp_path):
     (tmp_path / "chart.json").write_text(json.dumps(bundle(*chart("later0")[0])))
     trained = sdk.cohort_from_fhir(tmp_path / "earlier", "readmission", tmp_path / "development.csv")
     sdk.train("readmission", trained.file)
-    blocks = iter(re.findall(r"```sh\n(.*?)```", GUIDE.read_text(encoding="utf-8"), re.DOTALL))
+    blocks = iter(examples("reference/fhir.md", "sh", "From an export to a live model"))
 
     with serving(home) as server:
 

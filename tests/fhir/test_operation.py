@@ -1,7 +1,5 @@
 import gzip
 import json
-import re
-from pathlib import Path
 
 import pytest
 
@@ -10,6 +8,7 @@ from clinigate.ehr.charts.parsing import LONG_BODY
 from tests.fhir.calls import issues, logged, notes, predict, valid
 from tests.fhir.charts import DISCHARGED, bundle, condition, patient, result, search, second, stay
 from tests.fhir.models import linear, true_risk
+from tests.manual import examples
 from tests.servers import eventually, query
 
 CHART = [patient(), stay(id="e1"), condition("I50.9", id="c1"), result("718-7", 104, "g/L", id="o1")]
@@ -217,7 +216,6 @@ def test_the_server_describes_itself(server):
 
 
 def test_the_pages_examples(server):
-    page = (Path(__file__).parents[2] / "docs" / "fhir.md").read_text(encoding="utf-8")
-    [request, answer] = map(json.loads, re.findall(r"```json\n(.*?)```", page, re.DOTALL))
+    [request, answer] = map(json.loads, examples("reference/fhir.md", "json", "The operation"))
     observation = valid(server.http.post("/fhir/$predict", json=request))
     assert {name: observation[name] for name in answer} == answer

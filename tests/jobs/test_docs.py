@@ -1,19 +1,18 @@
 import os
-import re
 import shutil
 import subprocess
-from pathlib import Path
 
 import pytest
 
 from clinigate import sdk
 from tests.jobs.cohorts import as_csv, patients
+from tests.manual import examples
 
 
 @pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("curl"), reason="needs curl")
 def test_the_curl_example_runs(site, tmp_path):
-    [script] = re.findall(r"```sh\n(.*?)```", (Path(__file__).parents[2] / "docs/jobs.md").read_text(), re.S)
+    [script] = examples("reference/http.md", "sh", "Jobs")
     (tmp_path / "cohort.csv").write_bytes(as_csv(patients(6000)))
     given = {
         "URL": site.address,

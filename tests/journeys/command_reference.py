@@ -1,14 +1,18 @@
-"""Writes docs/commands.md from the real commands: `python -m tests.journeys.command_reference`."""
+"""Writes docs/reference/commands.md from the real commands: `python -m tests.journeys.command_reference`."""
 
 import inspect
-from pathlib import Path
+import re
+from collections import Counter
 
 import typer
 
 from clinigate import sdk
 from clinigate.cli.main import app
+from tests.manual import DOCS
 
-PAGE = Path(__file__).parents[2] / "docs" / "commands.md"
+PAGE = DOCS / "reference" / "commands.md"
+# What Typer puts where a parameter has no word for its value.
+UNNAMED = re.compile(r" <(str|path|int|float|list\[str\])>")
 HEAD = """# Commands
 
 Every command that reports something takes `--json`, and then prints only JSON on standard output.
@@ -21,14 +25,15 @@ Every command that reports something takes `--json`, and then prints only JSON o
 | 3 | Refused by a gate, or `--check` without a pass | `sdk.Refused` |
 
 This page is written by `python -m tests.journeys.command_reference`.
+
+## Shared options
+
 """
 PYTHON = """
 ## Python
 
 `from clinigate import sdk`. Tables may be paths or DataFrames, and `help(sdk.validate)` gives the arguments.
 
-| Function | What it does |
-|---|---|
 """
 
 
@@ -40,25 +45,43 @@ def commands(group, path):
             yield f"{path} {name}", command
 
 
-def section(path, command):
+def parameters(path, command):
     context = typer.Context(command, info_name=path)
-    records = [
-        parameter.get_help_record(context) for parameter in command.params if parameter.name != "as_json"
+    records = [one.get_help_record(context) for one in command.params if one.name != "as_json"]
+    return [
+        (UNNAMED.sub(" VALUE" if usage.startswith("--") else "", usage), " ".join(said.split()))
+        for usage, said in filter(None, records)
     ]
-    rows = [
-        "| `{}` | {} |".format(*(" ".join(cell.split()).replace("|", "\\|") for cell in record))
-        for record in records
-        if record
-    ]
-    table = "\n".join(["\n| | |\n|---|---|", *rows, ""]) if rows else ""
-    return f"\n## {path}\n\n{' '.join(command.help.split())}\n{table}"
+
+
+def listed(records):
+    return "".join(f"- `{usage}`: {said}\n" for usage, said in records)
+
+
+def section(path, command, shared):
+    records = parameters(path, command)
+    own = listed(record for record in records if record not in shared)
+    names = ", ".join(f"`{record[0].split()[0]}`" for record in records if record in shared)
+    items = own + (f"- Shared: {names}\n" if names else "")
+    return f"\n## {path}\n\n{' '.join(command.help.split())}\n" + (f"\n{items}" if items else "")
+
+
+def shared_options(every):
+    """Those that three commands or more describe in the same words, with one meaning to a name."""
+    uses = Counter(record for found in every for record in parameters(*found))
+    shared = {}
+    for (usage, said), count in uses.most_common():
+        if count >= 3 and usage.startswith("--") and "[required]" not in said:
+            shared.setdefault(usage.split()[0], (usage, said))
+    return sorted(shared.values())
 
 
 def reference():
-    sections = [section(*found) for found in commands(typer.main.get_command(app), "clinigate")]
+    every = list(commands(typer.main.get_command(app), "clinigate"))
+    shared = shared_options(every)
     functions = [(name, getattr(sdk, name)) for name in dir(sdk) if name.islower()]
-    rows = [f"| `{name}` | {inspect.getdoc(function).splitlines()[0]} |\n" for name, function in functions]
-    return "".join([HEAD, *sections, PYTHON, *rows])
+    python = listed((name, inspect.getdoc(function).splitlines()[0]) for name, function in functions)
+    return "".join([HEAD, listed(shared), *(section(*found, shared) for found in every), PYTHON, python])
 
 
 if __name__ == "__main__":

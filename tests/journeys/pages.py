@@ -1,7 +1,6 @@
-"""Running the shell commands of a page of the docs, as a reader would."""
+"""Running the shell commands of a page of the manual, as a reader would."""
 
 import os
-import re
 import signal
 import socket
 import subprocess
@@ -9,18 +8,18 @@ from contextlib import suppress
 from pathlib import Path
 
 from tests.conftest import CLINIGATE
+from tests.manual import examples
 
-DOCS = Path(__file__).parents[2] / "docs"
 
-
-def run_page(page, folder, changes=(), **variables):
-    """On a free port. What they print is left in `folder / "printed"`."""
+def run_page(page, folder, heading=None, changes=(), **variables):
+    """On a free port. Returns what they print, which is also left in `folder / "printed"`."""
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
-    script = "".join(re.findall(r"```sh\n(.*?)```", (DOCS / page).read_text(encoding="utf-8"), re.DOTALL))
+    script = "".join(examples(page, "sh", heading))
     for old, new in (("8000", str(port)), *changes):
         script = script.replace(old, new)
-    environment = os.environ | variables | {"PATH": f"{Path(CLINIGATE).parent}:{os.environ['PATH']}"}
+    path = f"{Path(CLINIGATE).parent}:{os.environ['PATH']}"
+    environment = os.environ | variables | {"PATH": path, "no_proxy": "127.0.0.1"}
     with (folder / "printed").open("w") as printed:
         shell = subprocess.Popen(
             ["sh", "-ec", script], cwd=folder, env=environment, stdout=printed, start_new_session=True
@@ -30,3 +29,4 @@ def run_page(page, folder, changes=(), **variables):
     finally:
         with suppress(ProcessLookupError):
             os.killpg(shell.pid, signal.SIGTERM)
+    return (folder / "printed").read_text()

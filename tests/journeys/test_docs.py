@@ -1,32 +1,109 @@
+"""The manual against the code, in both directions."""
+
 import re
 from pathlib import Path
 
 import pytest
+import typer
 
+from clinigate.cli.main import app
 from clinigate.contracts.settings import Settings
-from tests.journeys.command_reference import PAGE, reference
+from tests.journeys.command_reference import PAGE, commands, reference
+from tests.manual import DOCS, section
 
-ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+ROOT = DOCS.parent
+README = ROOT / "README.md"
+PAGES = [README, ROOT / "CHANGELOG.md", *sorted(DOCS.rglob("*.md"))]
+SOURCES = ("service", "training", "registry", "monitoring", "deploy", "benchmarks")
+each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.relative_to(ROOT).as_posix())
+
+
+def read(path):
+    return path.read_text(encoding="utf-8")
+
+
+def leads_somewhere(target, anchor):
+    if not (target.exists() and anchor):
+        return target.exists()
+    headings = re.findall(r"^#+ (.*)", re.sub(r"(?s)```.*?```", "", read(target)), re.MULTILINE)
+    return anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
+
+
+@pytest.fixture(scope="module")
+def options():
+    """Of each command."""
+    return {
+        path: {name for one in command.params for name in (*one.opts, *one.secondary_opts)} | {"--help"}
+        for path, command in commands(typer.main.get_command(app), "clinigate")
+    }
 
 
 def test_the_command_reference_is_the_real_commands():
-    assert PAGE.read_text(encoding="utf-8") == reference(), "run python -m tests.journeys.command_reference"
+    assert read(PAGE) == reference(), "run python -m tests.journeys.command_reference"
 
 
-def test_every_setting_is_documented():
-    docs = "".join(page.read_text(encoding="utf-8") for page in PAGES)
-    assert [name for name in Settings.model_fields if f"`CLINIGATE_{name.upper()}`" not in docs] == []
+def test_the_settings_page_has_every_setting_and_its_default():
+    def written(default):
+        if default is None:
+            return "none"
+        return f"`{default.as_posix() if isinstance(default, Path) else str(default).lower()}`"
+
+    listed = re.findall(r"^\| `CLINIGATE_(\w+)` \| (.*?) \|", section("reference/settings.md"), re.MULTILINE)
+    assert sorted(listed) == sorted(
+        (name.upper(), written(field.default)) for name, field in Settings.model_fields.items()
+    )
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_links_lead_somewhere_and_the_readme_lists_the_page(page):
-    assert page.name == "README.md" or f"(docs/{page.name})" in PAGES[0].read_text(encoding="utf-8")
-    for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")):
-        target = page.parent / file if file else page
-        assert target.exists(), file
-        if anchor:
-            headings = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.MULTILINE)
-            assert anchor in [
-                re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings
-            ]
+@each_page
+def test_the_settings_that_a_page_names_exist(page):
+    named = {name.lower() for name in re.findall(r"CLINIGATE_(?!TEST_)(\w+)", read(page))}
+    assert named - set(Settings.model_fields) == set()
+
+
+@each_page
+def test_the_commands_and_options_that_a_page_names_exist(page, options):
+    text = read(page).replace("\\\n", " ")
+    shell = "".join(re.findall(r"(?s)```sh\n(.*?)```", text))
+    prose = re.sub(r"(?s)```.*?```", "", text)
+    typed = re.findall(r"(?m)(?:^|\$\()(clinigate [^#|)\n]*)", shell) + re.findall(
+        r"`(clinigate [^`]*)`", prose
+    )
+    for line in (" ".join(line.split()) + " " for line in typed):
+        paths = [path for path in options if line.startswith(f"{path} ") or f"{path} ".startswith(line)]
+        assert paths or line == "clinigate --help ", line
+        known = {"--help"}.union(*(options[path] for path in paths))
+        assert set(re.findall(r" (--[\w-]+)", line)) <= known, line
+    assert set(re.findall(r"`(--[a-z-]+)(?![^`]*=)", prose)) - set().union(*options.values()) == set()
+
+
+@each_page
+def test_links_and_paths_lead_somewhere(page):
+    links = re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", read(page))
+    assert [
+        link for link in links if not leads_somewhere(page.parent / (link[0] or page.name), link[1])
+    ] == []
+    paths = re.findall(r"[` ]((?:tests|deploy|docs)/[\w./-]*\w)", read(page))
+    assert [path for path in paths if not (ROOT / path).exists()] == []
+
+
+def test_the_readme_links_to_every_page():
+    assert [
+        page for page in DOCS.rglob("*.md") if f"({page.relative_to(ROOT).as_posix()}" not in read(README)
+    ] == []
+
+
+def test_the_pages_that_the_source_names_exist():
+    files = [ROOT / "Dockerfile", ROOT / "Makefile", ROOT / "pyproject.toml"]
+    for folder in SOURCES:
+        for child in (ROOT / folder).glob(
+            "[!.]*"
+        ):  # benchmarks keeps its peers' environments in a hidden one
+            files += [child, *child.rglob("*")]
+    named = {
+        found
+        for file in files
+        if file.is_file() and file.suffix != ".pyc"
+        for found in re.findall(r"\b(docs/[\w/-]+\.md)#?([\w-]*)", file.read_text("utf-8", "replace"))
+    }
+    assert named
+    assert [found for found in named if not leads_somewhere(ROOT / found[0], found[1])] == []

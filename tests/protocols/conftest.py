@@ -1,26 +1,15 @@
 import json
 import os
-import re
 from contextlib import ExitStack
-from pathlib import Path
 from unittest.mock import patch
 
 import pytest
 
 from clinigate import sdk
 from tests import handmade
+from tests.manual import examples
 from tests.protocols import ehr, models
 from tests.servers import serving
-
-DOCS = Path(__file__).parents[2] / "docs"
-
-
-@pytest.fixture(scope="session")
-def example():
-    """A page's code blocks in one language."""
-    return lambda page, language: re.findall(
-        rf"```{language}\n(.*?)```", (DOCS / page).read_text("utf-8"), re.DOTALL
-    )
 
 
 @pytest.fixture(scope="session")
@@ -45,7 +34,7 @@ def stranger(mocks):
 
 
 @pytest.fixture(scope="session")
-def server(tmp_path_factory, mocks, example):
+def server(tmp_path_factory, mocks):
     """Configured as the docs say, with the mock for the EHR. A test that changes stages has its own model."""
     home = tmp_path_factory.mktemp("protocols") / "home"
     models.go_live(home)
@@ -57,7 +46,7 @@ def server(tmp_path_factory, mocks, example):
         sdk.add_rule(rule, home=home)
         sdk.promote(f"{rule}@1", "live", override="A test", home=home)
     (home / "ehr-keys.json").write_text(json.dumps(ehr.key_set(first=ehr.KEY)))
-    written = example("cds-hooks.md", "toml")[0].replace(
+    written = examples("reference/fhir.md", "toml", "CDS Hooks")[0].replace(
         'issuer = "https://ehr.example.org"', f'issuer = "{ehr.ISSUER}"'
     )
     (home / "cds-hooks.toml").write_text(written.replace("https://ehr.example.org", mocks[0].address))

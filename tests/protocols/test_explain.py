@@ -10,6 +10,7 @@ from clinigate.sdk.site import open_registry
 from tests import handmade
 from tests.explanations.test_shapley import by_every_order
 from tests.images import made_up
+from tests.manual import examples
 from tests.protocols import models
 from tests.servers import eventually
 
@@ -135,8 +136,8 @@ def test_so_is_an_image_model(server):
     assert sdk.model_card("effusion", home=server.home).importance is None
 
 
-def test_the_documented_example(server, example):
-    request, shown = map(json.loads, example("explanations.md", "json"))
+def test_the_documented_example(server):
+    request, shown = map(json.loads, examples("reference/http.md", "json", "Explanations"))
     answer = server.http.post("/predict", json=request).json()
     assert answer["risk"] == pytest.approx(shown["risk"], abs=5e-4)
     assert answer["explanation"] == {

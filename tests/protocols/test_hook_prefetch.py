@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from clinigate.api.outbound import within
+from tests.manual import examples
 from tests.protocols import ehr
 from tests.protocols.ehr import Patient, ask, bundle, cards
 
@@ -198,9 +199,10 @@ def test_the_specifications_own_request_is_understood(server, fhir, patient, sha
         assert ask(server, f"{CALL}/feedback", feedback).json() == {"received": 1, "unknown": 1}
 
 
-def test_the_documented_example(server, fhir, patient, example):
+def test_the_documented_example(server, fhir, patient):
     call, feedback = (
-        text.replace("https://ehr.example.org", fhir.address) for text in example("cds-hooks.md", "json")
+        text.replace("https://ehr.example.org", fhir.address)
+        for text in examples("reference/fhir.md", "json", "CDS Hooks")
     )
     [card] = cards(server, json.loads(call.replace("007", patient.id)))
     receipt = ask(server, f"{CALL}/feedback", json.loads(feedback.replace("CARD-UUID", card["uuid"])))

@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 
 from clinigate import sdk
 from tests import handmade
+from tests.manual import examples
 from tests.protocols import models
 from tests.servers import eventually
 
@@ -266,9 +267,9 @@ def test_a_malformed_request_is_refused_in_the_protocols_words(server, name, cha
     assert (answer.status_code, "error" in answer.json()) in ((200, False), (400, True))
 
 
-def test_the_documented_example(server, example, monkeypatch):
+def test_the_documented_example(server, monkeypatch):
     monkeypatch.setenv("KEY", server.key)
-    code, names = example("open-inference.md", "python")[0], {}
+    code, names = examples("reference/http.md", "python", "Open Inference Protocol")[0], {}
     exec(code.replace("127.0.0.1:8000", server.address.removeprefix("http://")), names)
     by_hand = [
         dict(zip(models.WEIGHTS, row, strict=True))

@@ -1,18 +1,13 @@
-"""The example in docs/recalibration.md, on real readmissions."""
-
-import re
-from pathlib import Path
+"""Recalibration on real readmissions."""
 
 import pandas as pd
 
 from clinigate import sdk
 
-PAGE = Path(__file__).parents[2] / "docs/recalibration.md"
-
 
 def test_recalibrating_on_the_earlier_half_repairs_the_later_half(shared, cli, tmp_path):
-    for name, plan in re.findall(r"```toml\n# (\w+\.toml)\n(.*?)```", PAGE.read_text(), re.DOTALL):
-        (tmp_path / name).write_text(plan)
+    for name, bound in (("earlier.toml", "max = 257_610_000"), ("later.toml", "min = 257_610_001")):
+        (tmp_path / name).write_text(f'[[eligibility]]\ncolumn = "encounter_id"\n{bound}\n')
     sdk.prepare_dataset("diabetes130", tmp_path, source=shared / "data/diabetes130")
     sdk.train("readmission-diabetes", tmp_path / "development.csv")
     file = tmp_path / "local.csv"

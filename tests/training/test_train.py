@@ -1,6 +1,5 @@
 import os
 import tomllib
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -15,6 +14,7 @@ from clinigate.sdk.site import open_registry
 from clinigate.training.learners.logistic import Logistic
 from clinigate.training.recipe import load_recipe
 from clinigate.training.splitting import split_by_patient
+from tests.manual import examples
 from tests.training.learners import EVERY_LEARNER
 
 INPUTS = [spec.name for spec in load_recipe("readmission").inputs]
@@ -55,8 +55,7 @@ def test_a_printed_recipe_can_be_edited_and_trained(cli, cohort, tmp_path):
 
 
 def test_the_documented_recipe_trains_on_an_untidy_extract(tmp_path):
-    page = Path(__file__).parents[2].joinpath("docs/training.md").read_text()
-    (tmp_path / "falls.toml").write_text(page.split("```toml")[1].split("```")[0])
+    (tmp_path / "falls.toml").write_text(examples("reference/training.md", "toml", "Recipes")[0])
     rng = np.random.default_rng(0)
     mobility = rng.choice(["Independent", "WITH AN AID "], 3000)
     fell = rng.random(3000) < np.where(mobility == "Independent", 0.05, 0.30)

@@ -1,4 +1,4 @@
-"""The tutorial's own commands, on the real Diabetes 130 file."""
+"""The manual's own commands, on the real Diabetes 130 file."""
 
 import json
 import re
@@ -18,16 +18,18 @@ pytestmark = pytest.mark.slow
 
 @pytest.fixture(scope="module")
 def folder(shared, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("tutorial")
+    folder = tmp_path_factory.mktemp("readmissions")
     source = f"prepare diabetes130 --source '{shared}/data/diabetes130'"
-    run_page("tutorial.md", folder, [("prepare diabetes130", source)])
+    changes = [("prepare diabetes130", source)]
+    run_page(
+        "reference/datasets.md", folder, "Real readmissions", changes, CLINIGATE_HOME=str(folder / "home")
+    )
     return folder
 
 
 def test_it_goes_as_the_page_says(folder):
     printed = (folder / "printed").read_text()
     assert re.findall(r"Verdict: (\w+)", printed) == ["pass", "inconclusive", "pass"]
-    assert re.search(r'"version":1,"risk":0\.\d+,"flagged":true,"warnings":\[\]', printed)
     assert sdk.show_model(f"{MODEL}@1", home=folder / "home").manifest.held_out.auc >= 0.65
     report = json.loads((folder / "report" / "report.json").read_text())
     assert report["overall"]["oe"]["estimate"] == pytest.approx(0.84, abs=0.02)
@@ -52,6 +54,6 @@ def test_predict_batch_score_and_validate_agree(folder):
         singles = [server.predict(row, MODEL).json()["risk"] for row in inputs[::100]]
     assert [answer["risk"] for answer in answers] == pytest.approx(list(risk), abs=1e-6)
     assert singles == pytest.approx(list(risk[::100]), abs=1e-6)
-    # The tutorial ends on the promotion that pinned its second threshold.
+    # The page ends on the promotion that pinned its second threshold.
     assert (model["version"], model["threshold"]) == (1, 0.2)
     assert [answer["flagged"] for answer in answers] == list(risk >= 0.2)

@@ -1,0 +1,69 @@
+"""Each tutorial's own commands, in a folder that has only what a clone's `docs` has."""
+
+import json
+import re
+
+import pandas as pd
+import pytest
+from sklearn.metrics import roc_auc_score
+
+from clinigate import sdk
+from tests.journeys import vendor_workbook
+from tests.journeys.pages import run_page
+from tests.manual import DOCS
+
+pytestmark = pytest.mark.slow
+
+
+def follow(tutorial, clone):
+    (clone / "docs").symlink_to(DOCS)
+    return run_page(f"tutorials/{tutorial}.md", clone), clone / "scratch" / tutorial
+
+
+def overall(folder):
+    return json.loads((folder / "report.json").read_text())["overall"]
+
+
+def test_hospital_it(tmp_path):
+    printed, folder = follow("hospital-it", tmp_path)
+    assert re.findall(r"Verdict: (\w+)", printed) == ["fail", "fail", "pass"]
+    assert "Refused, with status 3" in printed
+
+    # The untidy workbook gives the figures of the clean cohort that it was made from.
+    clean = vendor_workbook.cohort().dropna(subset=["score", "readmitted"])
+    vendor = overall(folder / "vendor-report")
+    assert (vendor["n"], vendor["events"]) == (len(clean), clean.readmitted.sum())
+    assert vendor["auc"]["estimate"] == pytest.approx(roc_auc_score(clean.readmitted, clean.score))
+    assert vendor["oe"]["estimate"] == pytest.approx(clean.readmitted.sum() / clean.score.sum())
+
+    scored = pd.read_csv(folder / "scored.csv")
+    assert list(scored.flagged) == list(scored.risk >= 0.15)
+    assert (folder / "readmission-2-card.html").exists()
+
+
+def test_integrator(tmp_path):
+    printed, _ = follow("integrator", tmp_path)
+    assert re.findall(r"HTTP/1.1 (\d+)", printed) == ["200", "200", "422", "200"]
+    first, retried, refused, outcome = map(json.loads, re.findall(r"\n\n({.*})\n", printed))
+    assert first == retried
+    assert first["flagged"]
+    assert printed.lower().count("idempotent-replayed: true") == 1
+    assert [error["field"] for error in refused["errors"]] == ["inputs.age"]
+    assert outcome["matched"]
+    card = printed[re.search(r"discharge: \d+% risk", printed).start() :]
+    assert all(part in card for part in ("Main reasons", "creatinine is missing", "Verdict: pass"))
+
+
+def test_analyst(tmp_path):
+    printed, folder = follow("analyst", tmp_path)
+    alerts = sdk.list_alerts("readmission", resolved=True, home=folder / "home").alerts
+    assert {alert.id: (alert.finding.title, alert.state) for alert in alerts} == {
+        1: ("creatinine has gone blank", "resolved"),
+        2: ("The risks are too low", "acknowledged"),
+        3: ("haemoglobin may be in another unit", "acknowledged"),
+    }
+    assert "/dashboard/link/" in printed
+    assert re.findall(r"Verdict: (\w+)", printed) == ["fail"]
+    recent = overall(folder / "recent")
+    assert recent["oe"]["ci"][0] > 1.25
+    assert recent["auc"]["estimate"] > 0.78
