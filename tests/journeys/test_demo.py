@@ -2,6 +2,7 @@ import re
 import shlex
 import signal
 import subprocess
+from datetime import datetime
 
 import httpx
 
@@ -37,6 +38,11 @@ def test_the_demo_fails_repairs_passes_catches_three_faults_and_prints_lines_tha
     assert not home.exists()
     assert page.url.path == "/dashboard"
     assert "vendor-risk" in page.text
+
+    trail = sdk.audit_trail("readmission", home=tmp_path / "demo")
+    [backdated] = [entry for entry in trail if entry.action == "backdate"]
+    promotion = sdk.show_model("readmission@2", home=tmp_path / "demo").promotion
+    assert datetime.fromisoformat(backdated.details["to"]) == promotion.at < backdated.at
 
     found = sdk.list_alerts(resolved=True, home=tmp_path / "demo")
     assert {(alert.kind, alert.subject, alert.finding.cause, alert.state) for alert in found.alerts} >= {

@@ -9,7 +9,7 @@ from clinigate.cli.options import option
 from clinigate.cli.output import AsJson, messages, print_json, print_table, say, when
 
 app = typer.Typer()
-Name = Annotated[str, typer.Argument(help="Who holds the key, such as ehr-production.")]
+Name = Annotated[str, typer.Argument(metavar="NAME", help="Who holds the key, such as ehr-production.")]
 
 
 @app.command()
@@ -86,7 +86,7 @@ def revoke(name: Name, as_json: AsJson = False) -> None:
 
 @app.command()
 def reinstate(
-    name: Annotated[str, typer.Argument(help="As `keys list` shows it, such as system:ehr.")],
+    name: Annotated[str, typer.Argument(metavar="NAME", help="As `keys list` shows it, such as system:ehr.")],
     as_json: AsJson = False,
 ) -> None:
     """Let a person or a system that was shut out sign on again."""

@@ -195,7 +195,8 @@ def export(
 @app.command("import")
 def import_(
     file: Annotated[
-        Path, typer.Argument(help="A file from `models export`, an ONNX graph, or XGBoost's JSON.")
+        Path,
+        typer.Argument(metavar="FILE", help="A file from `models export`, an ONNX graph, or XGBoost's JSON."),
     ],
     manifest: Annotated[
         Path | None, typer.Option(metavar="FILE", help="TOML that describes the graph or booster.")

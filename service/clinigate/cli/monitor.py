@@ -27,9 +27,7 @@ app = typer.Typer()
 
 @app.command()
 def monitor(
-    file: Annotated[
-        Path | None, typer.Argument(metavar="[FILE]", help="Dated scores, to check once.")
-    ] = None,
+    file: Annotated[Path | None, typer.Argument(metavar="FILE", help="Dated scores, to check once.")] = None,
     model: Annotated[
         str | None, option("NAME[@VERSION]", "Check a served model's log, in place of FILE.")
     ] = None,

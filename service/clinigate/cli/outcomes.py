@@ -168,9 +168,7 @@ def status(
 @app.command()
 def lag(
     model: Model,
-    days: Annotated[
-        float | None, typer.Argument(metavar="[DAYS]", help="Leave it out to see the lag.")
-    ] = None,
+    days: Annotated[float | None, typer.Argument(metavar="DAYS", help="Leave it out to see the lag.")] = None,
     as_json: AsJson = False,
 ) -> None:
     """Show or set how long outcomes take to arrive once the horizon has passed."""

@@ -12,7 +12,7 @@ app = typer.Typer()
 
 @app.command()
 def init(
-    file: Annotated[Path, typer.Argument(help="An extract of past patients.")],
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="An extract of past patients.")],
     model: Annotated[
         str | None, typer.Option(metavar="NAME[@VERSION]", help="Map the columns to this model's inputs.")
     ] = None,

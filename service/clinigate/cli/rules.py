@@ -22,7 +22,7 @@ app = typer.Typer()
 @app.command()
 def add(
     rule: Annotated[
-        str | None, typer.Argument(metavar="[RULE]", help="Leave it out to list the rules.")
+        str | None, typer.Argument(metavar="RULE", help="Leave it out to list the rules.")
     ] = None,
     name: Rename = None,
     threshold: Annotated[

@@ -18,7 +18,9 @@ app = typer.Typer()
 @app.command()
 def score(
     model: Annotated[str, typer.Argument(metavar="NAME[@VERSION]", help="Without a version, the live one.")],
-    file: Annotated[Path, typer.Argument(help="A table of the model's inputs, or of films' paths.")],
+    file: Annotated[
+        Path, typer.Argument(metavar="FILE", help="A table of the model's inputs, or of films' paths.")
+    ],
     out: Annotated[
         Path, typer.Option(metavar="FILE", help="CSV, TSV, Parquet or JSON Lines, by its suffix.")
     ],

@@ -21,7 +21,9 @@ def _contents(held: "Backup") -> str:
 
 
 @backups.command()
-def backup(file: Annotated[Path, typer.Argument(help="A new file.")], as_json: AsJson = False) -> None:
+def backup(
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="A new file.")], as_json: AsJson = False
+) -> None:
     """Write the whole site to one file, while it runs."""
     with progress("Copying") as report:
         made = sdk.backup(file, progress=report)
@@ -32,7 +34,9 @@ def backup(file: Annotated[Path, typer.Argument(help="A new file.")], as_json: A
 
 
 @backups.command()
-def restore(file: Annotated[Path, typer.Argument(help="From `backup`.")], as_json: AsJson = False) -> None:
+def restore(
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="From `backup`.")], as_json: AsJson = False
+) -> None:
     """Fill a new, empty site from a backup."""
     with progress("Restoring") as report:
         held = sdk.restore(file, progress=report)
@@ -67,7 +71,7 @@ def move(as_json: AsJson = False) -> None:
 
 @app.command()
 def retention(
-    days: Annotated[str | None, typer.Argument(metavar="[DAYS|off]", help="Leave it out to see it.")] = None,
+    days: Annotated[str | None, typer.Argument(metavar="DAYS|off", help="Leave it out to see it.")] = None,
     confirmed: Confirmed = False,
     as_json: AsJson = False,
 ) -> None:

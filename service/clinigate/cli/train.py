@@ -7,7 +7,7 @@ from clinigate import sdk
 from clinigate.cli import comparison
 from clinigate.cli import train_cxr as cxr
 from clinigate.cli.accuracy import print_estimators, print_measures
-from clinigate.cli.options import Measurements, PlanFile
+from clinigate.cli.options import DateOrder, Decimal, Measurements, PlanFile, Sheet, option
 from clinigate.cli.output import (
     AsJson,
     print_counts,
@@ -32,19 +32,25 @@ def train(
     recipe: Annotated[
         str,
         typer.Argument(
-            metavar="RECIPE", help="readmission, readmission-diabetes, osa, osa-nhanes, cxr, or a TOML file."
+            metavar="RECIPE",
+            help="A TOML file, or readmission, readmission-diabetes, osa, osa-nhanes, icu-mortality, egfr "
+            "or cxr.",
         ),
     ],
     data: Annotated[Path | None, typer.Option(metavar="PATH", help="The development cohort.")] = None,
-    name: Annotated[str | None, typer.Option(help="The model's name. By default, the recipe's.")] = None,
+    name: Annotated[str | None, option("NAME", "The model's name. By default, the recipe's.")] = None,
     learner: Annotated[
         str | None,
-        typer.Option(
-            help="logistic, naive-bayes, svm, tree, forest, xgboost or network; for a quantity, linear or "
-            "xgboost. By default, the recipe's."
+        option(
+            "NAME",
+            "logistic, naive-bayes, svm, tree, forest, xgboost, network or lstm; for a quantity, "
+            "linear or xgboost. By default, the recipe's.",
         ),
     ] = None,
-    seed: Annotated[int | None, typer.Option(help="The same seed and data give the same model.")] = None,
+    seed: Annotated[int | None, option("N", "The same seed and data give the same model.")] = None,
+    sheet: Sheet = None,
+    date_order: DateOrder = None,
+    decimal: Decimal = None,
     plan: PlanFile = None,
     compare: comparison.Compare = False,
     out: comparison.Out = None,
@@ -71,6 +77,9 @@ def train(
         return
     if data is None:
         raise sdk.BadInput("Give the development cohort as --data PATH.")
+    from clinigate.validation.planning import combine_plan
+
+    reading = combine_plan(plan, sheet=sheet, date_order=date_order, decimal=decimal)
     if imaging := cxr.chosen(
         recipe,
         learner,
@@ -81,9 +90,11 @@ def train(
         epochs=epochs,
         device=device,
     ):
-        if points or compare or inputs or out:
-            raise sdk.BadInput("--points, --compare, --inputs and --out are not for films. Leave them out.")
-        cxr.train(data, as_json, name=name, seed=seed, plan=plan, **imaging)
+        if points or compare or inputs or out or measurements:
+            raise sdk.BadInput(
+                "Leave out --points, --compare, --inputs, --out and --measurements: they are not for films."
+            )
+        cxr.train(data, as_json, name=name, seed=seed, plan=reading, **imaging)
         return
     with progress("Comparing" if compare else "Training") as report:
         trained = sdk.train(
@@ -96,7 +107,7 @@ def train(
             compare=compare,
             inputs=inputs,
             out=out,
-            plan=plan,
+            plan=reading,
             progress=comparison.logged(report) if compare else report,
         )
     print_json(trained) if as_json else _describe(trained, out)

@@ -40,7 +40,7 @@ PLURALS = {
 @app.command()
 def validate(
     file: Annotated[
-        Path | None, typer.Argument(metavar="[FILE]", help="Past patients, or repeated scores.")
+        Path | None, typer.Argument(metavar="FILE", help="Past patients, or repeated scores.")
     ] = None,
     model: Annotated[
         str | None, option("NAME[@VERSION]", "A registered model; by default its newest version.")

@@ -21,7 +21,7 @@ from clinigate.monitoring.watch.reconciling import GONE
 from clinigate.registry import Registry
 from clinigate.registry.promotion import Promotion
 from clinigate.sdk.site import open_registry
-from clinigate.store import predictions, tables
+from clinigate.store import audit, predictions, tables
 
 VENDOR = "vendor-risk"
 _DESCRIPTION = {
@@ -97,7 +97,9 @@ def log_requests(registry: Registry, model: str, cohort: pd.DataFrame) -> None:
 
 
 def _backdate(registry: Registry, promotion: Promotion, at: datetime) -> None:
-    """The audit trail keeps the true time."""
-    with registry.store.connect() as connection:
+    """The audit trail keeps the true time, so it is told why the promotion's differs."""
+    with registry.store.transaction() as connection:
         promotions = tables.promotions
         connection.execute(promotions.update().where(promotions.c.id == promotion.id).values(at=at))
+        version, reason = f"{promotion.model}@{promotion.version}", "The demo simulates a year in service."
+        audit.record(connection, registry.store.actor, "backdate", version, to=at.isoformat(), reason=reason)
