@@ -8,7 +8,19 @@ from clinigate import sdk
 from clinigate.sdk.site import open_registry
 from clinigate.store.tables import promotions
 from tests.dashboard.reading import Page, downloaded, words
-from tests.dashboard.results import BLANK, CHANGED, FORMULA, SPARSE, auc_in, finding, open_alert, week
+from tests.dashboard.results import (
+    BLANK,
+    CHANGED,
+    FORMULA,
+    SPARSE,
+    auc_in,
+    finding,
+    open_alert,
+    result,
+    store,
+    week,
+)
+from tests.handmade import go_live
 from tests.reports.documents import MARKUP
 
 MODEL = "/dashboard/models/readmission"
@@ -111,14 +123,14 @@ def test_a_cell_opens_the_reference_against_that_week(analyst):
     assert "Week of 13 Oct 2025" in after.content
     assert "97 (80 to 133) Reference: 1.1 (0.9 to 1.5)" in after.text("readings")
     assert "1.1 (0.9 to 1.4)" in before.text("readings")
-    file = next(link for link in after.links() if "download=reference" in link)
+    file = next(link for link in after.links() if "download=against-reference" in link)
     assert [list(bar.values()) for bar in downloaded(analyst.get(file))] == [
         ["under 0.8", "0.2", "0.0"],
         ["0.8 to 1.2", "0.45", "hidden"],
         ["1.2 to 2", "0.25", "hidden"],
         ["2 and over", "0.1", "0.985"],
     ]
-    assert [words(bar["Now"]) for bar in after.rows("reference-against-now").values()] == [
+    assert [words(bar["This week"]) for bar in after.rows("against-reference").values()] == [
         "0%",
         "hidden",
         "hidden",
@@ -187,11 +199,11 @@ def test_subgroups_hide_small_cells_and_stay_text_on_the_page_and_in_a_spreadshe
     rows = page.rows("subgroups")
     states = [words(rows[name]["State"]) for name in ("All patients", "medical", "surgical")]
     assert states == ["Alert", "No alert of its own", "Alert"]
-    assert (words(rows[MARKUP]["Patients"]), words(rows[MARKUP]["State"])) == ("hidden", "Too little data")
+    assert (words(rows[MARKUP]["Encounters"]), words(rows[MARKUP]["State"])) == ("hidden", "Too little data")
     file = {row["Subgroup"]: row for row in downloaded(analyst.get(f"{MODEL}/subgroups?download=subgroups"))}
-    assert [file["surgical"][name] for name in ("Group", "Patients", "O:E")] == ["ward", "360", "1.9"]
+    assert [file["surgical"][name] for name in ("Group", "Encounters", "O:E")] == ["ward", "360", "1.9"]
     hidden = file[f"'{FORMULA}"]
-    assert [hidden[name] for name in ("Patients", "Events", "AUC", "AUC low")] == ["hidden"] * 3 + [""]
+    assert [hidden[name] for name in ("Encounters", "Events", "AUC", "AUC low")] == ["hidden"] * 3 + [""]
 
     one = Page(analyst.get(rows["surgical"]["Subgroup"].find(".//a").get("href")))
     assert drawn(one, "oe", "main")[0] == pytest.approx(1.9, abs=0.005)
@@ -213,6 +225,30 @@ def test_the_shadow_is_set_beside_the_live_version(analyst):
     assert drawn(page, "auc", "other")[0] == pytest.approx(0.80, abs=0.002)
     latest = downloaded(analyst.get(f"{MODEL}/shadow?download=shadow-agreement"))[0]
     assert (latest["Shadow flags"], latest["Live flags"]) == ("0.14", "0.11")
+
+
+def test_an_alerts_page_draws_its_evidence_and_names_what_else_was_wrong(server, analyst):
+    version = go_live(server.home, name="traced")
+    store(server.home, version, result(range(70), faults=True))
+    old, unit, ward = (
+        open_alert(server.home, version, found)
+        for found in (
+            finding("discrimination", "overall", 2, 3),
+            finding(),
+            finding("calibration", "ward: surgical", CHANGED[0], 60),
+        )
+    )
+    page = Page(analyst.get(f"/dashboard/alerts/{unit}"))
+    assert max(drawn(page, "values", "main")) == pytest.approx(97, abs=0.5)
+    assert [link.get("href") for link in page.find("meanwhile").iter("a")] == [f"/dashboard/alerts/{ward}"]
+    page = Page(analyst.get(f"/dashboard/alerts/{ward}"))
+    assert drawn(page, "oe", "main")[0] == pytest.approx(1.9, abs=0.01)
+    # It is older than the year that pages show unasked.
+    page = Page(analyst.get(f"/dashboard/alerts/{old}"))
+    assert drawn(page, "auc", "main")[1:4] == pytest.approx([auc_in(n) for n in range(3)], abs=0.001)
+    assert page.find("meanwhile") is None
+    judged = Page(analyst.get("/dashboard/models/traced/performance"))
+    assert [judged.find(f"alert-{number}") is not None for number in (ward, unit)] == [True, False]
 
 
 def test_an_alert_is_acknowledged_then_resolved_with_notes(server, analyst, admin):

@@ -120,7 +120,7 @@ def test_the_download_has_the_feeds_own_numbers(reader):
     assert len(periods) > 3
     for period in periods:
         those = rows[rows.as_of.dt.date.astype(str).between(period["Period"], period["Period end"])]
-        assert (int(period["Patients"]), int(period["Events"])) == (len(those), those.sepsis.sum())
+        assert (int(period["Encounters"]), int(period["Events"])) == (len(those), those.sepsis.sum())
         assert float(period["O:E"]) == pytest.approx(those.sepsis.sum() / those.score.sum(), abs=0.002)
         assert float(period["AUC"]) == pytest.approx(roc_auc_score(those.sepsis, those.score), abs=0.002)
 

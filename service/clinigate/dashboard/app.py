@@ -16,20 +16,9 @@ from clinigate.api.problems import Problem, as_problem
 from clinigate.api.service import Service
 from clinigate.contracts.errors import BadInput, NotFound, Refused, StoreUnavailable
 from clinigate.contracts.logs import request_id
-from clinigate.dashboard import (
-    alerts,
-    drift,
-    feedback,
-    login,
-    monitoring,
-    overview,
-    performance,
-    sign_on,
-    stages,
-    trail,
-    versions,
-)
+from clinigate.dashboard import feedback, login, sign_on, stages, trail, versions
 from clinigate.dashboard.localization import routes as localization
+from clinigate.dashboard.monitoring import alerts, drift, front, overview, performance, subgroups
 from clinigate.dashboard.pages import POLICY, ROOT, Page, redirect, render, stylesheet, url
 from clinigate.dashboard.visits import PUBLIC, AnyRequest, NotLoggedIn, current_visit, guard
 
@@ -42,9 +31,10 @@ def routes(service: Service) -> list[ControllerRouterHandler]:
         login,
         sign_on,
         overview,
-        monitoring,
+        front,
         drift,
         performance,
+        subgroups,
         alerts,
         feedback,
         versions,

@@ -1,21 +1,19 @@
-"""How a model has done on matured outcomes: overall, in subgroups, and beside the live version."""
+"""How a model has done on matured outcomes: overall, and beside the live version."""
 
 from dataclasses import replace
 
 from litestar import get
 
-from clinigate.contracts.errors import NotFound
-from clinigate.dashboard import accuracy, charts
-from clinigate.dashboard.cells import period_cell, subgroup_state, window_cell
-from clinigate.dashboard.conditions import state_cell
 from clinigate.dashboard.downloads import Datum, counted, exact, measured, share
+from clinigate.dashboard.monitoring import accuracy, charts
+from clinigate.dashboard.monitoring.cells import period_cell, window_cell
+from clinigate.dashboard.monitoring.conditions import state_cell
+from clinigate.dashboard.monitoring.scopes import Scope, periods
 from clinigate.dashboard.pages import Page
-from clinigate.dashboard.scopes import Scope, periods
 from clinigate.dashboard.visits import Visit
-from clinigate.monitoring.result import Group, Performance
+from clinigate.monitoring.result import OF_OUTCOMES, Group
 from clinigate.reports import formats
 from clinigate.reports.axes import Axis
-from clinigate.reports.groups import EVERYONE
 from clinigate.reports.plots import Strip
 from clinigate.reports.tables import Cell, Column, Row, Table
 from clinigate.validation.measures import Measure
@@ -24,8 +22,8 @@ AUC = Axis(0.5, 1, (0.5, 0.75, 1))
 RATIO = Axis(1 / 2.5, 2.5, (0.4, 1, 2.5), log=True)
 # What validation asks of a subgroup by default. It is drawn as a guide, and raises no alert.
 USUAL_AUC, USUAL_RATIO = (0.6, 1.0), (0.8, 1.25)
-MEASURES = [
-    Column("Patients"),
+COLUMNS = [
+    Column("Encounters"),
     Column("Events"),
     Column("AUC", axis=AUC),
     Column("Model-based concordance"),
@@ -45,62 +43,29 @@ STATE = Column("State", prose=True)
 @get("/models/{model:str}/performance", sync_to_thread=True)
 def performance(visit: Visit, model: str) -> Page:
     scope = Scope.of(visit, model)
-    if estimates := accuracy.estimates_in(scope):
+    if estimates := scope.estimates:
         return accuracy.performance_page(scope, estimates)
     rows = [
-        Row([period_cell(at), *_measures(at), measured(at.slope), state_cell(at.state)])
+        Row([period_cell(at), *cells(at), measured(at.slope), state_cell(at.state)])
         for at in reversed(periods(scope.windows))
     ]
-    columns = [Column("Period", prose=True), *MEASURES, Column("Slope"), STATE]
+    columns = [Column("Period", prose=True), *COLUMNS, Column("Slope"), STATE]
     return scope.page(
         "performance.html",
         figures=[draw(scope) for draw in CHARTS] if rows else [],
         judged=Table("performance", "On matured outcomes", columns, rows),
         traffic=_traffic(scope),
-    )
-
-
-@get("/models/{model:str}/subgroups", sync_to_thread=True)
-def subgroups(visit: Visit, model: str) -> Page:
-    scope = Scope.of(visit, model)
-    if estimates := accuracy.estimates_in(scope):
-        return accuracy.subgroups_page(scope, estimates)
-    judged = periods(scope.windows)
-    recent = scope.recent
-    levels = {
-        f"{column}: {level}": (column, level)
-        for at in [*([recent] if recent else []), *periods(scope.result.windows if scope.result else [])]
-        for column, found in at.subgroups.items()
-        for level in found
-    }
-    context = {"levels": sorted(levels), "forest": recent and levels and _forest(scope, recent)}
-    if not (chosen := visit.query("subgroup")):
-        return scope.page("subgroups.html", **context, chosen="")
-    if chosen not in levels:
-        raise NotFound(f"{scope.version} has no result for that subgroup.")
-    level = levels[chosen]
-    rows = [
-        Row([period_cell(at), *_measures(found), subgroup_state(found.state, at.state)])
-        for at in reversed(judged)
-        if (found := charts.group_in(at, level))
-    ]
-    drawn = (charts.calibration, charts.discrimination) if rows else ()
-    return scope.page(
-        "subgroups.html",
-        **context,
-        chosen=chosen,
-        figures=[draw(scope, level) for draw in drawn],
-        history=Table("subgroup", "By period", [Column("Period", prose=True), *MEASURES, STATE], rows),
+        alerts=scope.alerts_of(OF_OUTCOMES),
     )
 
 
 @get("/models/{model:str}/shadow", sync_to_thread=True)
 def shadow(visit: Visit, model: str) -> Page:
     scope = Scope.of(visit, model, "shadow")
-    if estimates := accuracy.estimates_in(scope):
+    if estimates := scope.estimates:
         return accuracy.shadow_page(scope, estimates)
     agreed, judged = [], []
-    no_rate = "" if scope.result and scope.result.threshold is None else "hidden"
+    no_rate = _no_rate(scope)
     for window in reversed(scope.windows):
         if both := window.against_live:
             rates = (share(rate, no_rate) for rate in (both.alert_rate, both.live_alert_rate, both.same_flag))
@@ -113,7 +78,7 @@ def shadow(visit: Visit, model: str) -> Page:
         if pair := at.against_live:
             aucs = [measured(pair.auc), measured(pair.live_auc), measured(pair.auc_difference, "+.3f")]
             judged.append(Row([period_cell(at), *aucs, measured(pair.oe), measured(pair.live_oe)]))
-    alike = ("Patients", "Shadow's mean score", "Live mean score", "Shadow flags", "Live flags", "Same flag")
+    alike = ("Requests", "Shadow's mean score", "Live mean score", "Shadow flags", "Live flags", "Same flag")
     right = ("Shadow's AUC", "Live AUC", "Difference", "Shadow's O:E", "Live O:E")
     return scope.page(
         "shadow.html",
@@ -133,29 +98,31 @@ def shadow(visit: Visit, model: str) -> Page:
     )
 
 
+def _no_rate(scope: Scope) -> str:
+    """Why a share that depends on flags is absent: with a threshold, it can only be hidden."""
+    return "" if scope.result and scope.result.threshold is None else "hidden"
+
+
 def _traffic(scope: Scope) -> Table:
-    rows = []
+    rows, by_flag = [], _no_rate(scope)
     for at in reversed(scope.windows):
         usual, outcomes = at.volume.usual, at.outcomes
         waiting = outcomes.state == "not yet matured" and outcomes.matures_on
-        state = state_cell(outcomes.state)
-        cells = [
+        state, sides = (
+            state_cell(outcomes.state),
+            (outcomes.completeness_flagged, outcomes.completeness_unflagged),
+        )
+        row = [
             window_cell(scope, at),
             counted(at.volume.n),
             exact(Cell("" if usual is None else f"{usual:,.0f}"), usual),
             counted(at.volume.refused),
             measured(at.alert_rate.rate, ".1%"),
-            *(
-                share(known, "")
-                for known in (
-                    outcomes.completeness,
-                    outcomes.completeness_flagged,
-                    outcomes.completeness_unflagged,
-                )
-            ),
+            share(outcomes.completeness, "hidden" * (at.volume.n != 0)),
+            *(share(known, by_flag * (at.volume.n != 0)) for known in sides),
             replace(state, detail=f"until {formats.day(waiting)}") if waiting else state,
         ]
-        rows.append(Row(cells))
+        rows.append(Row(row))
     headings = (
         "Predictions",
         "Usual",
@@ -169,17 +136,7 @@ def _traffic(scope: Scope) -> Table:
     return Table("windows", "Volume, alert rate and outcomes received", columns, rows)
 
 
-def _forest(scope: Scope, recent: Performance) -> Table:
-    rows = [Row([Cell(EVERYONE), *_measures(recent), state_cell(recent.state)], strong=True)]
-    for column, levels in recent.subgroups.items():
-        for level, group in levels.items():
-            name = Cell(level, link=scope.link("/subgroups", subgroup=f"{column}: {level}"))
-            rows.append(Row([name, *_measures(group), subgroup_state(group.state, recent.state)], column))
-    title = f"Patients seen from {formats.days(recent.start, recent.end)}"
-    return Table("subgroups", title, [Column("Subgroup", prose=True), *MEASURES, STATE], rows)
-
-
-def _measures(group: Group) -> list[Cell]:
+def cells(group: Group) -> list[Cell]:
     return [
         counted(group.n),
         counted(group.events),
@@ -196,4 +153,4 @@ def _drawn(measure: Measure, axis: Axis, limits: tuple[float, float], ideal: flo
     return replace(cell, strip=Strip.of(axis, measure.estimate, measure.ci, limits, ideal))
 
 
-HANDLERS = [performance, subgroups, shadow]
+HANDLERS = [performance, shadow]

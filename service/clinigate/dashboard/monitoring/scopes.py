@@ -1,17 +1,19 @@
 """Which version and dates a model's page is about, as its address says."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from datetime import date, timedelta
 from functools import cache, cached_property
 from pathlib import Path
+from typing import TypeVar
 
 from clinigate.contracts.errors import BadInput, Damaged
-from clinigate.dashboard.conditions import Condition, condition
+from clinigate.dashboard.monitoring.conditions import Condition, condition
+from clinigate.dashboard.monitoring.stored import StoredResult
 from clinigate.dashboard.pages import Page, url
-from clinigate.dashboard.stored import StoredResult
 from clinigate.dashboard.versions import find_version, versions_of
 from clinigate.dashboard.visits import Visit
-from clinigate.monitoring.result import Baseline, Monitoring, Performance, Window
+from clinigate.monitoring.result import Baseline, Estimates, MeasuredPeriod, Monitoring, Performance, Window
 from clinigate.monitoring.watch.alerts import Alert, read_alerts
 from clinigate.monitoring.watch.results import Standing, read_standings
 from clinigate.registry import Version, bundles
@@ -21,6 +23,7 @@ from clinigate.reports import formats
 USUAL_DAYS = {"day": 55, "week": 53 * 7, "month": 730}
 MOST_EARLIER_VERSIONS = 3
 YEARS = range(1900, 3000)
+Period = TypeVar("Period", Performance, MeasuredPeriod)
 
 
 @dataclass(frozen=True)
@@ -33,8 +36,8 @@ class Scope:
     until: date | None
 
     @classmethod
-    def of(cls, visit: Visit, model: str, stage: str = "live") -> "Scope":
-        """With no version in the address, the newest at `stage`, or else the one most worth a look."""
+    def of(cls, visit: Visit, model: str, stage: str = "live", number: str = "") -> "Scope":
+        """With no version given or in the address, the newest at `stage`, or else the likeliest."""
         versions = versions_of(visit, model)[::-1]
         standings = {found.version: found for found in read_standings(visit.registry.store, model)}
         version = max(
@@ -46,15 +49,15 @@ class Scope:
                 at.version in standings,
             ),
         )
-        if number := visit.query("version"):
+        if number := number or visit.query("version"):
             version = find_version(visit, model, number)
         since, until = (day_in(visit, name) for name in ("from", "to"))
         if since and until and since > until:
             raise BadInput("The From date is after the To date. Go back, and swap them.")
         return cls(visit, version, versions, standings, since, until)
 
-    def since_day(self, day: date) -> "Scope":
-        wider = replace(self, since=day)
+    def between(self, since: date, until: date | None) -> "Scope":
+        wider = replace(self, since=since, until=until)
         vars(wider)["stored"] = self.stored  # so that it is not read again
         return wider
 
@@ -85,6 +88,9 @@ class Scope:
         """Those not resolved."""
         return read_alerts(self.visit.registry.store, self.version.model, self.version.version)
 
+    def alerts_of(self, kinds: Collection[str]) -> list[Alert]:
+        return [alert for alert in self.alerts if alert.kind in kinds]
+
     @property
     def condition(self) -> Condition:
         # Until a prediction comes, a result has neither checks nor a reference.
@@ -102,6 +108,11 @@ class Scope:
     @property
     def reference(self) -> Baseline | None:
         return self.result.reference if self.result else None
+
+    @property
+    def estimates(self) -> Estimates | None:
+        """Only a quantity has them."""
+        return self.result.accuracy if self.result else None
 
     @property
     def unit(self) -> str:
@@ -138,9 +149,7 @@ class Scope:
 
     @property
     def recent(self) -> Performance | None:
-        """The latest quarter or, if the dates end before that does, their last period."""
-        judged, recent = periods(self.windows), self.result.recent if self.result else None
-        return None if not judged else recent if recent and recent.end <= judged[-1].end else judged[-1]
+        return latest(periods(self.windows), self.result.recent if self.result else None)
 
     @cached_property
     def changes(self) -> dict[date, int]:
@@ -161,6 +170,15 @@ class Scope:
 def periods(windows: list[Window]) -> list[Performance]:
     """Once each, though windows that were pooled share one."""
     return list({at.performance.start: at.performance for at in windows if at.performance}.values())
+
+
+def measured_periods(windows: list[Window]) -> list[MeasuredPeriod]:
+    return list({at.accuracy.start: at.accuracy for at in windows if at.accuracy}.values())
+
+
+def latest(judged: list[Period], recent: Period | None) -> Period | None:
+    """The latest quarter or, if the chosen dates end before that does, their last period."""
+    return None if not judged else recent if recent and recent.end <= judged[-1].end else judged[-1]
 
 
 def day_in(visit: Visit, name: str) -> date | None:

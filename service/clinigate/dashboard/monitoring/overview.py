@@ -5,8 +5,15 @@ from dataclasses import dataclass, field
 from litestar import get
 from sqlalchemy import JSON, cast, select, type_coerce
 
-from clinigate.dashboard.conditions import CHECKS, OUT_OF_SERVICE, WORDS, Condition, condition, state_cell
 from clinigate.dashboard.downloads import exact, measured
+from clinigate.dashboard.monitoring.conditions import (
+    CHECKS,
+    OUT_OF_SERVICE,
+    WORDS,
+    Condition,
+    condition,
+    state_cell,
+)
 from clinigate.dashboard.pages import Page, url
 from clinigate.dashboard.visits import Visit
 from clinigate.monitoring.result import Check, Estimates, Performance

@@ -2,19 +2,17 @@
 
 from operator import attrgetter
 
-from clinigate.contracts.errors import NotFound
 from clinigate.contracts.quantity import Quantity
-from clinigate.dashboard.cells import period_cell, subgroup_state, window_cell
-from clinigate.dashboard.charts import Level, mark_alerts
-from clinigate.dashboard.conditions import state_cell
 from clinigate.dashboard.downloads import counted, exact, measured
-from clinigate.dashboard.drawing import TOO_FEW, by_window, figure, timeline
+from clinigate.dashboard.monitoring.cells import period_cell, window_cell
+from clinigate.dashboard.monitoring.charts import Level, mark_alerts
+from clinigate.dashboard.monitoring.conditions import state_cell
+from clinigate.dashboard.monitoring.drawing import TOO_FEW, by_window, figure, timeline
+from clinigate.dashboard.monitoring.scopes import Scope, measured_periods
 from clinigate.dashboard.pages import Page
-from clinigate.dashboard.scopes import Scope
-from clinigate.monitoring.result import OVERALL, Estimates, MeasuredGroup, MeasuredPeriod, Window
+from clinigate.monitoring.result import OF_OUTCOMES, OVERALL, Estimates, MeasuredGroup, MeasuredPeriod
 from clinigate.reports import formats
 from clinigate.reports.accuracy import columns
-from clinigate.reports.groups import EVERYONE
 from clinigate.reports.plots import Figure
 from clinigate.reports.tables import Cell, Column, Row, Table
 from clinigate.reports.timelines import Span, fitted
@@ -23,53 +21,20 @@ from clinigate.validation.quantities.wording import style_of
 SHOWN = ("bias", "p30")
 
 
-def estimates_in(scope: Scope) -> Estimates | None:
-    return scope.result.accuracy if scope.result else None
-
-
 def performance_page(scope: Scope, estimates: Estimates) -> Page:
     rows = [
-        Row([period_cell(at), *_cells(at, estimates.quantity), state_cell(at.state)])
-        for at in _periods(scope.windows)[::-1]
+        Row([period_cell(at), *cells(at, estimates.quantity), state_cell(at.state)])
+        for at in measured_periods(scope.windows)[::-1]
     ]
     if rows and (before := estimates.reference):
-        rows.append(Row([Cell("Reference"), *_cells(before, estimates.quantity), Cell("")], strong=True))
+        rows.append(Row([Cell("Reference"), *cells(before, estimates.quantity), Cell("")], strong=True))
+    headings = [Column("Period", prose=True), *columns_of(estimates.quantity), Column("State", prose=True)]
     return scope.page(
         "performance.html",
         figures=figures(scope, estimates) if rows else [],
-        judged=Table("performance", "Among those measured", _columns("Period", estimates), rows),
+        judged=Table("performance", "Among those measured", headings, rows),
         traffic=_traffic(scope),
-    )
-
-
-def subgroups_page(scope: Scope, estimates: Estimates) -> Page:
-    periods, recent = _periods(scope.windows), estimates.recent
-    recent = None if not periods else recent if recent and recent.end <= periods[-1].end else periods[-1]
-    levels = {
-        f"{column}: {level}": (column, level)
-        for at in _periods(scope.result.windows if scope.result else [])
-        for column, found in at.subgroups.items()
-        for level in found
-    }
-    context = {
-        "levels": sorted(levels),
-        "forest": recent and levels and _side_by_side(scope, recent, estimates),
-    }
-    if not (chosen := scope.visit.query("subgroup")):
-        return scope.page("subgroups.html", **context, chosen="")
-    if chosen not in levels:
-        raise NotFound(f"{scope.version} has no result for that subgroup.")
-    rows = [
-        Row([period_cell(at), *_cells(found, estimates.quantity), subgroup_state(found.state, at.state)])
-        for at in reversed(periods)
-        if (found := _group(at, levels[chosen]))
-    ]
-    return scope.page(
-        "subgroups.html",
-        **context,
-        chosen=chosen,
-        figures=figures(scope, estimates, levels[chosen]) if rows else [],
-        history=Table("subgroup", "By period", _columns("Period", estimates), rows),
+        alerts=scope.alerts_of(OF_OUTCOMES),
     )
 
 
@@ -89,7 +54,7 @@ def shadow_page(scope: Scope, estimates: Estimates) -> Page:
         for window in reversed(scope.windows)
         if (both := window.against_live)
     ]
-    headings = [Column("Window", prose=True), Column("Patients")]
+    headings = [Column("Window", prose=True), Column("Requests")]
     headings += [Column(f"{side} mean", estimates.quantity.unit) for side in ("Shadow's", "Live")]
     return scope.page(
         "shadow.html",
@@ -119,7 +84,7 @@ def _over_time(
 ) -> Figure:
     spans = [
         Span(at.start, at.end, getattr(found, name).estimate, getattr(found, name).ci)
-        for at in _periods(scope.windows)
+        for at in measured_periods(scope.windows)
         if (found := _group(at, level))
     ]
     usual = getattr(estimates.reference, name).estimate if estimates.reference and not level else None
@@ -155,21 +120,6 @@ def _means(scope: Scope, style: str) -> Figure:
     return figure(scope, "means", "Mean estimate", plot, ours, how=how)
 
 
-def _side_by_side(scope: Scope, recent: MeasuredPeriod, estimates: Estimates) -> Table:
-    rows = [Row([Cell(EVERYONE), *_cells(recent, estimates.quantity), state_cell(recent.state)], strong=True)]
-    for column, levels in recent.subgroups.items():
-        for level, group in levels.items():
-            name = Cell(level, link=scope.link("/subgroups", subgroup=f"{column}: {level}"))
-            rows.append(
-                Row(
-                    [name, *_cells(group, estimates.quantity), subgroup_state(group.state, recent.state)],
-                    column,
-                )
-            )
-    title = f"Patients measured from {formats.days(recent.start, recent.end)}"
-    return Table("subgroups", title, _columns("Subgroup", estimates), rows)
-
-
 def _traffic(scope: Scope) -> Table:
     rows = [
         Row(
@@ -190,23 +140,13 @@ def _traffic(scope: Scope) -> Table:
     )
 
 
-def _periods(windows: list[Window]) -> list[MeasuredPeriod]:
-    """Once each, though windows that were pooled share one."""
-    return list({at.accuracy.start: at.accuracy for at in windows if at.accuracy}.values())
-
-
 def _group(period: MeasuredPeriod, level: Level | None) -> MeasuredGroup | None:
     return period.subgroups.get(level[0], {}).get(level[1]) if level else period
 
 
-def _columns(heading: str, estimates: Estimates) -> list[Column]:
-    return [
-        Column(heading, prose=True),
-        Column("Measured"),
-        *columns(estimates.quantity, SHOWN),
-        Column("State", prose=True),
-    ]
+def columns_of(quantity: Quantity) -> list[Column]:
+    return [Column("Measured"), *columns(quantity, SHOWN)]
 
 
-def _cells(group: MeasuredGroup, quantity: Quantity) -> list[Cell]:
+def cells(group: MeasuredGroup, quantity: Quantity) -> list[Cell]:
     return [counted(group.n), *(measured(getattr(group, name), style_of(name, quantity)) for name in SHOWN)]

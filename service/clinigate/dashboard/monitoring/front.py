@@ -2,11 +2,12 @@
 
 from litestar import get
 
-from clinigate.dashboard import accuracy, charts, downloads
-from clinigate.dashboard.conditions import CHECKS, WORDS
-from clinigate.dashboard.heatmap import USUAL_ROWS, Watched, heatmap, watched_in
+from clinigate.dashboard import downloads
+from clinigate.dashboard.monitoring import accuracy, charts
+from clinigate.dashboard.monitoring.conditions import CHECKS, WORDS
+from clinigate.dashboard.monitoring.heatmap import USUAL_ROWS, Watched, heatmap, watched_in
+from clinigate.dashboard.monitoring.scopes import Scope
 from clinigate.dashboard.pages import Page
-from clinigate.dashboard.scopes import Scope
 from clinigate.dashboard.visits import Visit
 from clinigate.reports.plots import Figure
 
@@ -28,7 +29,7 @@ def front(visit: Visit, model: str) -> Page:
 
 
 def _figures(scope: Scope) -> list[Figure]:
-    if estimates := accuracy.estimates_in(scope):
+    if estimates := scope.estimates:
         return [charts.volume(scope), *accuracy.figures(scope, estimates)]
     drawn = (
         charts.volume,

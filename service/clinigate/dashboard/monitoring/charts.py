@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from datetime import timedelta
 
-from clinigate.dashboard.drawing import TOO_FEW, by_period, by_window, figure, span_of, timeline
-from clinigate.dashboard.scopes import Scope, periods
+from clinigate.dashboard.monitoring.drawing import TOO_FEW, by_period, by_window, figure, span_of, timeline
+from clinigate.dashboard.monitoring.scopes import Scope, periods
 from clinigate.monitoring.result import OVERALL, SLOPE, Group, Kind, Performance
 from clinigate.reports import formats
 from clinigate.reports.axes import Axis
@@ -77,7 +77,8 @@ def discrimination(scope: Scope, level: Level | None = None) -> Figure:
     _reference(scope, plot, usual)
     plot.series(expected, "other", "Model-based concordance")
     mark_alerts(scope, plot, "discrimination", ": ".join(level) if level else OVERALL)
-    how = "Both down: a narrower case mix. AUC alone: the model." * any(span.value for span in expected)
+    how = "If both fall, patients are more alike. If only the AUC does, the model has slipped."
+    how *= any(span.value for span in expected)
     return figure(scope, "auc", "Discrimination: AUC", plot, spans, _why_not(scope), how)
 
 

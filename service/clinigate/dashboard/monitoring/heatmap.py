@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from datetime import date
 from typing import NamedTuple
 
-from clinigate.dashboard.conditions import WORDS
-from clinigate.dashboard.scopes import Scope
-from clinigate.dashboard.stored import StoredResult
+from clinigate.dashboard.monitoring.conditions import WORDS
+from clinigate.dashboard.monitoring.scopes import Scope
+from clinigate.dashboard.monitoring.stored import StoredResult
 from clinigate.monitoring.result import Column, ColumnWindow, Window
 
 MOST_WINDOWS, USUAL_ROWS = 60, 24
@@ -18,7 +18,7 @@ LEGEND = {
     "moved": "Alert: values changed",
     "blank": "Alert: missing values",
     "few": "Too little data",
-    "open": "In progress, or not checked",
+    "open": "In progress, hidden or not checked",
 }
 
 
@@ -74,6 +74,11 @@ def watched_in(scope: Scope) -> list[Watched]:
         return []
     columns = [("", scope.reference.score), *scope.reference.inputs.items()]
     return [Watched(name, column, scope.stored) for name, column in columns]
+
+
+def find_watched(scope: Scope, name: str) -> Watched | None:
+    """An alert names the score by its name in the reference, and an input of that name comes first."""
+    return next((found for found in reversed(watched_in(scope)) if name in (found.name, found.title)), None)
 
 
 def heatmap(scope: Scope, columns: list[Watched], windows: list[Window], most_rows: int) -> Heatmap:

@@ -3,12 +3,12 @@
 from litestar import get
 
 from clinigate.contracts.errors import NotFound
-from clinigate.dashboard.conditions import state_cell
 from clinigate.dashboard.downloads import Datum, exact, share
-from clinigate.dashboard.drawing import by_window, figure, timeline
-from clinigate.dashboard.heatmap import LARGE, MOST_WINDOWS, Watched, heatmap, watched_in
+from clinigate.dashboard.monitoring.conditions import state_cell
+from clinigate.dashboard.monitoring.drawing import by_window, figure, timeline
+from clinigate.dashboard.monitoring.heatmap import LARGE, MOST_WINDOWS, Watched, find_watched, heatmap
+from clinigate.dashboard.monitoring.scopes import Scope, day_in
 from clinigate.dashboard.pages import Page
-from clinigate.dashboard.scopes import Scope, day_in
 from clinigate.dashboard.visits import Visit
 from clinigate.monitoring.result import ColumnWindow, Window
 from clinigate.reports import formats
@@ -20,14 +20,12 @@ from clinigate.reports.timelines import Span, fitted
 @get("/models/{model:str}/drift", sync_to_thread=True)
 def drift(visit: Visit, model: str) -> Page:
     scope = Scope.of(visit, model)
-    # An alert names the score by its name in the reference, and an input of that name comes first.
-    name, columns = visit.query("input"), reversed(watched_in(scope))
-    column = next((found for found in columns if name in (found.name, found.reference.name)), None)
+    column = find_watched(scope, visit.query("input"))
     if column is None:
         raise NotFound(f"{scope.version} has no reference for an input of that name.")
     day = day_in(visit, "window")
     if day and day < scope.dates[0] and not scope.since:
-        scope = scope.since_day(day)
+        scope = scope.between(day, scope.until)
     windows = scope.windows
     if not windows:
         return scope.page("drift.html", column=column, window=None)
@@ -47,14 +45,14 @@ def drift(visit: Visit, model: str) -> Page:
         before=windows[place - 1] if place else None,
         after=windows[place + 1] if place + 1 < len(windows) else None,
         heatmap=heatmap(scope, [column], around, 1),
-        bars=_bars(column, window),
-        figures=_figures(scope, column),
+        bars=_bars(column, window, f"This {scope.unit}"),
+        figures=figures(scope, column),
         history=_history(scope, column),
         alerts=[alert for alert in scope.alerts if alert.subject == column.reference.name],
     )
 
 
-def _figures(scope: Scope, column: Watched) -> list[Figure]:
+def figures(scope: Scope, column: Watched) -> list[Figure]:
     windows, usual = scope.windows, column.reference
     distances = by_window(windows, lambda at: column.at(at).distance)
     moved = timeline(scope, fitted(distances, 0, 2 * LARGE), distances, ".2f")
@@ -67,8 +65,12 @@ def _figures(scope: Scope, column: Watched) -> list[Figure]:
     missing.level(usual.missing, "reference", "Reference")
     missing.series(gaps, "main", "Missing")
     missing.flags(by_window([at for at in alerted if column.went_blank(at)]), "Alert")
-    figures = [
-        figure(scope, "distance", "Distance from the reference", moved, distances),
+    pooled = max(column.at(at).pooled for at in windows)
+    how = f"Each point pools up to {pooled} {scope.unit}s, so a sudden change shows as a slope." * (
+        pooled > 1
+    )
+    drawn = [
+        figure(scope, "distance", "Distance from the reference", moved, distances, how=how),
         figure(scope, "missing", "Missing values", missing, gaps),
     ]
     if usual.quartiles:
@@ -79,11 +81,11 @@ def _figures(scope: Scope, column: Watched) -> list[Figure]:
         values.intervals(middles, "Middle half")
         values.level(usual.quartiles[1], "reference", "Reference")
         values.series(middles, "main", "Median")
-        figures.insert(0, figure(scope, "values", "Values", values, middles))
-    return figures
+        drawn.insert(0, figure(scope, "values", "Values", values, middles))
+    return drawn
 
 
-def _bars(column: Watched, window: Window) -> Table:
+def _bars(column: Watched, window: Window, heading: str) -> Table:
     usual, now = column.reference, column.at(window).shares
     rows = [
         Row(
@@ -95,8 +97,8 @@ def _bars(column: Watched, window: Window) -> Table:
         )
         for place, (label, then) in enumerate(zip(usual.labels, usual.shares, strict=True))
     ]
-    columns = [Column("Range" if usual.kind == "number" else "Level"), Column("Reference"), Column("Now")]
-    return Table("reference-against-now", "Reference against now", columns, rows)
+    columns = [Column("Range" if usual.kind == "number" else "Level"), Column("Reference"), Column(heading)]
+    return Table("against-reference", f"{heading} against the reference", columns, rows)
 
 
 def _history(scope: Scope, column: Watched) -> Table:

@@ -4,8 +4,9 @@ from litestar import get, post
 
 from clinigate.contracts.errors import BadInput, Refused
 from clinigate.dashboard.downloads import exact
+from clinigate.dashboard.monitoring import evidence
+from clinigate.dashboard.monitoring.scopes import Scope
 from clinigate.dashboard.pages import Page, redirect, url
-from clinigate.dashboard.scopes import Scope
 from clinigate.dashboard.visits import Visit
 from clinigate.monitoring.watch import alerts
 from clinigate.monitoring.watch.alerts import Alert
@@ -52,7 +53,11 @@ def act(visit: Visit, number: int) -> Page:
 
 
 def _page(visit: Visit, alert: Alert, status: int = 200, refusal: str = "") -> Page:
-    return visit.page("alert.html", status, model=alert.model, alert=alert, refusal=refusal)
+    scope = evidence.scope_of(visit, alert)
+    shown = {"figures": evidence.figures(scope, alert), "meanwhile": evidence.meanwhile(visit, alert)}
+    return visit.page(
+        "alert.html", status, scope=scope, model=alert.model, alert=alert, refusal=refusal, **shown
+    )
 
 
 def _within(scope: Scope, alert: Alert) -> bool:
@@ -79,7 +84,7 @@ def _row(visit: Visit, alert: Alert) -> Row:
             exact(Cell(str(alert.version)), alert.version),
             exact(Cell(formats.day(since)), since.isoformat()),
             exact(Cell(finding.cause.capitalize()), finding.cause, what_to_do=finding.action),
-            exact(Cell(note or ""), note, by=by) if not by else exact(Cell(f"{by}: {note}"), note, by=by),
+            exact(Cell(f"{by}: {note}" if by else note or ""), note, by=by),
         ]
     )
 
