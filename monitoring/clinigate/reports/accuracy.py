@@ -1,15 +1,13 @@
 """The tables and charts of a quantity's report."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
-from operator import attrgetter
+from collections.abc import Sequence
 from typing import Any
 
 from clinigate.contracts.quantity import Quantity
 from clinigate.reports import formats, groups
 from clinigate.reports.axes import Axis
 from clinigate.reports.plots import Figure, Plot
-from clinigate.reports.tables import Cell, Column, Row, Table, count_cell, measure_cell
+from clinigate.reports.tables import Cell, Column, Row, Table, count_cell, measure_cell, measures_table
 from clinigate.validation.quantities.result import QuantityValidation, Rivalry
 from clinigate.validation.quantities.verdict import span
 from clinigate.validation.quantities.wording import (
@@ -23,18 +21,23 @@ from clinigate.validation.quantities.wording import (
 )
 
 TOO_FEW = "too few patients were measured to draw it without showing individuals"
+STAGING = {
+    "staged_too_high": ("Staged too high", ".1%", "In a stage of higher values than was measured."),
+    "staged_too_low": ("Staged too low", ".1%", "In a stage of lower values than was measured."),
+}
+RELATIVE = {
+    "p15": ("P15", ".1%", "The share of estimates within 15% of the measurement."),
+    "log_rmse": ("RMSE of logarithms", ".3f", "Roughly the typical error as a share: 0.2 is 20%."),
+}
 
 
-def sections(result: QuantityValidation) -> dict[str, Any]:
-    """What the report's templates show of a quantity."""
-    levels = groups.levels(result)
+def sections(result: QuantityValidation, levels: Sequence[groups.Level]) -> dict[str, Any]:
     return {
         "figures": figures(result),
         "measures": measures(result),
         "stages": stages(result),
         "forest": forest(result, levels),
         "gaps": gaps(result, levels),
-        "subgroups_left_out": sum(map(len, result.subgroups.values())) - len(levels),
         "periods": periods(result),
         "comparison": result.comparison and comparison(result, result.comparison),
         "limits": [f"{TERMS[name].name} {stated_limit(name, at)}" for name, at in result.limits.items()],
@@ -53,51 +56,16 @@ def measures(result: QuantityValidation) -> Table:
     overall, quantity = result.overall, result.quantity
     listed = [
         (
-            term.heading,
-            "" if term.share else quantity.unit,
+            Cell(term.heading, "" if term.share else quantity.unit),
             getattr(overall, name),
             style_of(name, quantity),
             term.meaning,
         )
         for name, term in terms_of(quantity).items()
     ]
-    if quantity.stages:
-        listed += [
-            (
-                "Staged too high",
-                "",
-                overall.staged_too_high,
-                ".1%",
-                "In a stage of higher values than was measured.",
-            ),
-            (
-                "Staged too low",
-                "",
-                overall.staged_too_low,
-                ".1%",
-                "In a stage of lower values than was measured.",
-            ),
-        ]
-    listed += [
-        ("P15", "", overall.p15, ".1%", "The share of estimates within 15% of the measurement."),
-        (
-            "RMSE of logarithms",
-            "",
-            overall.log_rmse,
-            ".3f",
-            "Roughly the typical error as a share: 0.2 is 20%.",
-        ),
-    ]
-    rows = [
-        Row([Cell(label, unit), measure_cell(measure, style), Cell(meaning)])
-        for label, unit, measure, style, meaning in listed
-    ]
-    headings = [
-        Column("Measure", prose=True),
-        Column("Estimate (95% interval)"),
-        Column("Meaning", prose=True),
-    ]
-    return Table("measures", "All measured patients together", headings, rows)
+    for name, (label, style, meaning) in ((STAGING if quantity.stages else {}) | RELATIVE).items():
+        listed.append((Cell(label), getattr(overall, name), style, meaning))
+    return measures_table("All measured patients together", listed)
 
 
 def stages(result: QuantityValidation) -> list[Table]:
@@ -131,74 +99,39 @@ def stages(result: QuantityValidation) -> list[Table]:
     return [table for table in tables if table.rows]
 
 
-def _panels(result: QuantityValidation, rows: Sequence[Any]) -> list[groups.Panel]:
-    biases = [abs(row.bias.estimate or 0) for row in (result.overall, *rows)]
+def _panels(result: QuantityValidation, shown: Sequence[groups.Level]) -> list[groups.Field]:
+    rows = result.overall, *(row for _, _, row in shown)
+    biases = [abs(row.bias.estimate or 0) for row in rows]
     reach = Axis.covering(0, 1.25 * max(*biases, result.limits.get("bias", (0, 0))[1] or 0), steps=2).high
-    lowest = 0.5 if all((row.p30.estimate or 1) >= 0.5 for row in (result.overall, *rows)) else 0
+    lowest = 0.5 if all((row.p30.estimate or 1) >= 0.5 for row in rows) else 0
     axes = {
         "bias": Axis(-reach, reach, (-reach, 0, reach)),
         "p30": Axis(lowest, 1, (lowest, (lowest + 1) / 2, 1), percent=True),
     }
-    return [
-        groups.Panel(
-            TERMS[name].heading,
-            axis,
-            attrgetter(name),
-            span(result.limits[name]) if name in result.limits else (axis.low, axis.low),
-            0 if name == "bias" else None,
-            style_of(name, result.quantity),
-        )
-        for name, axis in axes.items()
-    ]
-
-
-def _plotted(
-    result: QuantityValidation, heading: str, named: Mapping[tuple[str, str], Any]
-) -> tuple[list[Column], list[Row]]:
-    """`named` is by the heading of a row's group, and its own."""
-    panels, rest = _panels(result, list(named.values())), ("precision", "rmse")
-    rows = [
-        Row(
-            [
-                Cell(formats.name(label)),
-                count_cell(row.n),
-                *(panel.cell(row) for panel in panels),
-                *cells(row, result.quantity, rest),
-            ],
-            formats.name(group),
-            strong=row is result.overall,
-        )
-        for (group, label), row in ({("", groups.EVERYONE): result.overall} | dict(named)).items()
-    ]
-    headings = [Column(heading, prose=True), Column("Rows"), *(panel.column for panel in panels)]
-    return [*headings, *(Column(TERMS[name].heading) for name in rest)], rows
+    fields = [groups.counted("Rows", "n")]
+    for name in ("bias", "p30", "precision", "rmse"):
+        heading, style = TERMS[name].heading, style_of(name, result.quantity)
+        if axis := axes.get(name):
+            limits = span(result.limits[name]) if name in result.limits else (axis.low, axis.low)
+            fields.append(groups.plotted(heading, name, axis, limits, 0 if name == "bias" else None, style))
+        else:
+            fields.append(groups.measured(Column(heading), name, style))
+    return fields
 
 
 def forest(result: QuantityValidation, levels: Sequence[groups.Level]) -> Table:
-    headings, rows = _plotted(result, "Subgroup", {(column, level): row for column, level, row in levels})
-    findings = [Cell(""), *(groups.finding(row) for _, _, row in levels)]
-    rows = [replace(row, cells=[*row.cells, found]) for row, found in zip(rows, findings, strict=True)]
-    title = f"Accuracy in each subgroup, in {result.quantity.unit}"
-    return Table("forest", title, [*headings, Column("Finding", prose=True)], rows)
+    title, fields = f"Accuracy in each subgroup, in {result.quantity.unit}", _panels(result, levels)
+    return groups.forest(title, levels, fields, groups.everyone(result, fields))
 
 
 def periods(result: QuantityValidation) -> Table:
-    period, latest = result.period or "period", list(result.periods.items())[-groups.MOST_PERIODS :]
-    plotted = _plotted(result, period.capitalize(), {("", label): row for label, row in latest})
-    return Table("by-period", f"Accuracy in each {period}, in {result.quantity.unit}", *plotted)
+    title = f"Accuracy in each {result.period or 'period'}, in {result.quantity.unit}"
+    return groups.periods(result, title, _panels(result, groups.latest_periods(result)))
 
 
 def gaps(result: QuantityValidation, levels: Sequence[groups.Level]) -> Table:
-    style = style_of("bias", result.quantity)
-    rows = [
-        Row(
-            [Cell(formats.name(level)), groups.gap(row.bias_gap, style), groups.gap(row.p30_gap, "+.1%")],
-            formats.name(column),
-        )
-        for column, level, row in levels
-    ]
-    headings = [Column("Subgroup", prose=True), Column("Bias", "difference"), Column("P30", "difference")]
-    return Table("subgroup-gaps", "Gaps between each subgroup and all other patients", headings, rows)
+    bias = groups.gap("Bias", "bias_gap", style_of("bias", result.quantity))
+    return groups.gaps(levels, [bias, groups.gap("P30", "p30_gap", "+.1%")])
 
 
 def comparison(result: QuantityValidation, rivalry: Rivalry) -> Table:

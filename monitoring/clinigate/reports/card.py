@@ -11,7 +11,7 @@ from clinigate.contracts.errors import BadInput
 from clinigate.contracts.inputs import Input
 from clinigate.contracts.manifest import Manifest
 from clinigate.registry.promotion import Promotion, in_service, objection, pinned
-from clinigate.reports import accuracy, charts, formats, groups, overall, tripod
+from clinigate.reports import accuracy, charts, formats, groups, overall, risks, tripod
 from clinigate.reports.importance import Importance, importance, importance_table
 from clinigate.reports.pages import render
 from clinigate.reports.plots import Figure
@@ -142,7 +142,7 @@ def render_bedside_card(card: ModelCard) -> str:
 
 def _drawn(result: AnyValidation) -> tuple[list[Figure], Table]:
     if isinstance(result, Validation):
-        return charts.figures(result)[:2], groups.forest(result, groups.levels(result))
+        return charts.figures(result)[:2], risks.forest(result, groups.levels(result))
     return accuracy.figures(result), accuracy.forest(result, groups.levels(result))
 
 

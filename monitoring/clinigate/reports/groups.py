@@ -1,16 +1,16 @@
-"""Subgroups and periods: the forest plots, and the tables of what flagging does in each."""
+"""Tables with a row for each subgroup or period, whatever was measured in them."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import replace
+from operator import attrgetter
+from typing import Any, NamedTuple
 
 from clinigate.reports import formats
 from clinigate.reports.axes import Axis
 from clinigate.reports.plots import Point, Strip
 from clinigate.reports.tables import Cell, Column, Row, Table, count_cell, measure_cell
-from clinigate.validation.measures import Measure, Performance
+from clinigate.validation.measures import Measure
 from clinigate.validation.quantities.result import AnyValidation
-from clinigate.validation.result import Validation
 
 # With these, the file stays under 2 MB. The JSON has every row.
 MOST_SUBGROUPS, MOST_PERIODS = 300, 260
@@ -20,27 +20,46 @@ Level = tuple[str, str, Any]
 """A column, a level, and its results for risks or for a quantity."""
 
 
-@dataclass(frozen=True)
-class Panel:
-    """One measure's column in a forest plot."""
+class Field(NamedTuple):
+    """A column, and how a group's results fill it."""
 
-    heading: str
-    axis: Axis
-    pick: Callable[[Any], Measure]
-    limits: Point
-    ideal: float | None = None
-    style: str = ".2f"
+    column: Column
+    cell: Callable[[Any], Cell]
 
-    @property
-    def column(self) -> Column:
-        return Column(self.heading, axis=self.axis)
 
-    def cell(self, group: Any) -> Cell:
-        measure = self.pick(group)
-        if measure.estimate is None or measure.hidden:
+def counted(heading: str, name: str) -> Field:
+    return Field(Column(heading), lambda group: count_cell(getattr(group, name)))
+
+
+def measured(column: Column, name: str, style: str = ".2f") -> Field:
+    return Field(column, lambda group: measure_cell(attrgetter(name)(group), style))
+
+
+def plotted(
+    heading: str, name: str, axis: Axis, limits: Point, ideal: float | None = None, style: str = ".2f"
+) -> Field:
+    """One measure's panel in a forest plot."""
+
+    def cell(group: Any) -> Cell:
+        measure: Measure = attrgetter(name)(group)
+        if measure.estimate is None:
             return measure_cell(measure)
-        strip = Strip.of(self.axis, measure.estimate, measure.ci, self.limits, self.ideal)
-        return replace(measure_cell(measure, self.style), strip=strip)
+        return replace(
+            measure_cell(measure, style), strip=Strip.of(axis, measure.estimate, measure.ci, limits, ideal)
+        )
+
+    return Field(Column(heading, axis=axis), cell)
+
+
+def gap(heading: str, name: str, style: str, ratio: bool = False) -> Field:
+    """Marked where the interval excludes no gap at all."""
+
+    def cell(group: Any) -> Cell:
+        measure: Measure = attrgetter(name)(group)
+        clear = measure.ci and not measure.ci[0] <= int(ratio) <= measure.ci[1]
+        return replace(measure_cell(measure, style), status="differs" if clear else "")
+
+    return Field(Column(heading, "ratio" if ratio else "difference"), cell)
 
 
 def levels(result: AnyValidation) -> list[Level]:
@@ -55,128 +74,50 @@ def levels(result: AnyValidation) -> list[Level]:
     return [every[place] for place in sorted(ranked[:MOST_SUBGROUPS])]
 
 
-def forest(result: Validation, shown: Sequence[Level]) -> Table:
-    groups = [result.overall, *(group for _, _, group in shown)]
-    panels = _panels(result, groups, result.limits.subgroup_auc)
-    rows = [_everyone(result, _panels(result, groups, result.limits.auc), Cell(""))]
+def latest_periods(result: AnyValidation) -> list[Level]:
+    return [("", label, group) for label, group in result.periods.items()][-MOST_PERIODS:]
+
+
+def everyone(result: AnyValidation, fields: Sequence[Field]) -> Row:
+    return Row([Cell(EVERYONE), *(field.cell(result.overall) for field in fields)], strong=True)
+
+
+def forest(title: str, shown: Sequence[Level], fields: Sequence[Field], first: Row) -> Table:
+    finding = Field(Column("Finding", prose=True), _finding)
+    first = replace(first, cells=[*first.cells, Cell("")])
+    return table("forest", title, "Subgroup", shown, [*fields, finding], first)
+
+
+def periods(result: AnyValidation, title: str, fields: Sequence[Field]) -> Table:
+    heading = (result.period or "period").capitalize()
+    return table("by-period", title, heading, latest_periods(result), fields, everyone(result, fields))
+
+
+def gaps(shown: Sequence[Level], fields: Sequence[Field]) -> Table:
+    title = "Gaps between each subgroup and all other patients"
+    return table("subgroup-gaps", title, "Subgroup", shown, fields, fold=True)
+
+
+def table(
+    anchor: str,
+    title: str,
+    heading: str,
+    shown: Sequence[Level],
+    fields: Sequence[Field],
+    *first: Row,
+    fold: bool = False,
+) -> Table:
+    """With `fold`, a row that has nothing to show says so once."""
+    rows = list(first)
     for column, level, group in shown:
-        rows.append(Row([*_cells(level, group, panels), finding(group)], formats.name(column)))
-    columns = [*_columns("Subgroup", result, panels), Column("Finding", prose=True)]
-    return Table("forest", "Performance in each subgroup", columns, rows)
+        cells = [field.cell(group) for field in fields]
+        blank = fold and cells[0].absent and len(set(cells)) == 1
+        rows.append(Row([Cell(formats.name(level)), *(cells[:1] if blank else cells)], formats.name(column)))
+    return Table(anchor, title, [Column(heading, prose=True), *(field.column for field in fields)], rows)
 
 
-def finding(group: Any) -> Cell:
+def _finding(group: Any) -> Cell:
     if group.status == "no veto":
         # It has no tick: finding no fault is not the same as showing that there is none.
         return Cell("No veto")
     return Cell(group.status.capitalize(), note=formats.sentence(group.reason), status=group.status)
-
-
-def periods(result: Validation) -> Table:
-    shown = list(result.periods.items())[-MOST_PERIODS:]
-    panels = _panels(result, [result.overall, *(group for _, group in shown)], result.limits.auc)
-    rows = [Row([*_cells(label, group, panels), *_rates(group)]) for label, group in shown]
-    columns = [
-        *_columns((result.period or "period").capitalize(), result, panels),
-        *[Column("Flagged")] * len(_rates(result.overall)),
-    ]
-    everyone = _everyone(result, panels, *_rates(result.overall))
-    return Table("by-period", f"Performance in each {result.period or 'period'}", columns, [everyone, *rows])
-
-
-def flagging(result: Validation, shown: Sequence[Level]) -> Table:
-    """Each subgroup's event rate and expected AUC, and its rates at the chosen threshold."""
-    columns = [Column("Subgroup", prose=True), Column("Event rate")]
-    risks = result.scale == "probability"
-    columns += [Column("Expected AUC", "for this case mix")] * risks
-    if result.overall.thresholds:
-        columns += map(Column, ("Flagged", "Sensitivity", "False-positive rate", "PPV"))
-
-    def cells(label: str, group: Performance) -> list[Cell]:
-        rates = [
-            rate
-            for at in group.thresholds[:1]
-            for rate in (at.flag_rate, at.sensitivity, at.false_positive_rate, at.ppv)
-        ]
-        return [
-            Cell(formats.name(label)),
-            measure_cell(group.event_rate, ".1%"),
-            *[measure_cell(group.model_based_concordance)] * risks,
-            *(measure_cell(rate, ".1%") for rate in rates),
-        ]
-
-    rows = [Row(_folded(cells(level, group)), formats.name(column)) for column, level, group in shown]
-    everyone = Row(cells(EVERYONE, result.overall), strong=True)
-    return Table("subgroup-rates", "Rates in each subgroup", columns, [everyone, *rows])
-
-
-def gaps(result: Validation, shown: Sequence[Level]) -> Table:
-    measures = [("auc", Column("AUC", "difference"), "+.2f")]
-    if result.scale == "probability":
-        measures.append(("oe_ratio", Column("O:E", "ratio"), ".2f"))
-    if result.overall.thresholds:
-        measures += [
-            ("flag_rate", Column("Flagged", "difference"), "+.1%"),
-            ("sensitivity", Column("Sensitivity", "difference"), "+.1%"),
-            ("false_positive_rate", Column("False-positive rate", "difference"), "+.1%"),
-        ]
-    rows = []
-    for column, level, group in shown:
-        cells = [gap(getattr(group.gaps, name), style, name == "oe_ratio") for name, _, style in measures]
-        rows.append(Row(_folded([Cell(formats.name(level)), *cells]), formats.name(column)))
-    columns = [Column("Subgroup", prose=True), *(column for _, column, _ in measures)]
-    return Table("subgroup-gaps", "Gaps between each subgroup and all other patients", columns, rows)
-
-
-def gap(measure: Measure, style: str, ratio: bool = False) -> Cell:
-    cell, no_gap = measure_cell(measure, style), 1 if ratio else 0
-    clear = measure.ci and not cell.absent and not measure.ci[0] <= no_gap <= measure.ci[1]
-    return replace(cell, status="differs") if clear else cell
-
-
-def _panels(result: Validation, groups: Sequence[Performance], auc_floor: float) -> list[Panel]:
-    def estimates(pick: Callable[[Performance], Measure]) -> list[float]:
-        return [value for group in groups if (value := pick(group).estimate) is not None]
-
-    def auc(group: Performance) -> Measure:
-        return group.auc
-
-    def oe(group: Performance) -> Measure:
-        return group.oe
-
-    def slope(group: Performance) -> Measure:
-        return group.calibration.slope
-
-    limits = result.limits
-    lowest = 0.5 if min(estimates(auc), default=1) >= 0.5 else 0
-    panels = [Panel("AUC", Axis(lowest, 1, (lowest, (lowest + 1) / 2, 1)), auc, (auc_floor, 1))]
-    if limits.oe and limits.slope:
-        reach = 2 if all(0.5 <= value <= 2 for value in estimates(oe)) else 4
-        panels += [
-            Panel("O:E", Axis(1 / reach, reach, (1 / reach, 1, reach), log=True), oe, limits.oe, 1),
-            Panel("Calibration slope", Axis(0, 2, (0, 1, 2)), slope, limits.slope, 1),
-        ]
-    return panels
-
-
-def _columns(heading: str, result: Validation, panels: Sequence[Panel]) -> list[Column]:
-    counts = Column(result.cohort.unit.capitalize()), Column("Events")
-    return [Column(heading, prose=True), *counts, *(panel.column for panel in panels)]
-
-
-def _cells(label: str, group: Performance, panels: Sequence[Panel]) -> list[Cell]:
-    counts = count_cell(group.n), count_cell(group.events)
-    return [Cell(formats.name(label)), *counts, *(panel.cell(group) for panel in panels)]
-
-
-def _everyone(result: Validation, panels: Sequence[Panel], *more: Cell) -> Row:
-    return Row([*_cells(EVERYONE, result.overall, panels), *more], strong=True)
-
-
-def _rates(group: Performance) -> list[Cell]:
-    return [measure_cell(chosen.flag_rate, ".1%") for chosen in group.thresholds[:1]]
-
-
-def _folded(cells: list[Cell]) -> list[Cell]:
-    """A row with nothing to show says so once."""
-    return cells[:2] if cells[1].absent and len(set(cells[1:])) == 1 else cells

@@ -1,92 +1,56 @@
 """The tables of a report that describe the whole cohort."""
 
 from collections.abc import Iterator, Sequence
+from operator import attrgetter
 from typing import Any
 
 from clinigate.contracts.toml_text import toml_key, toml_value
 from clinigate.reports import formats
-from clinigate.reports.tables import Cell, Column, Row, Table, count_cell, measure_cell
+from clinigate.reports.tables import Cell, Column, Row, Table, count_cell, measure_cell, measures_table
 from clinigate.validation.measures import Measure, Performance, Threshold
 from clinigate.validation.quantities.result import AnyValidation
 from clinigate.validation.result import Comparison, Repeated, Validation
 
 MOST_ROWS = 100
+RANKING = {
+    "auc": ("AUC", "How often a patient with the event outscores one without. Chance is 0.5."),
+    "average_precision": ("Average precision", "PPV over all thresholds. Chance is the event rate."),
+    "event_rate": ("Event rate", "The share who had the event."),
+}
+CALIBRATION = {
+    "mean_risk": ("Mean risk", "The share that the model expected."),
+    "oe": ("O:E", "Observed over expected events. Under 1, risks are too high."),
+    "calibration.slope": ("Calibration slope", "Under 1, risks are too extreme; over 1, too timid."),
+    "calibration.intercept": ("Calibration intercept", "Under 0, risks are too high."),
+    "ici": ("ICI", "The mean distance between a risk and the calibration curve."),
+    "e90": ("E90", "Nine patients in ten are nearer the curve than this."),
+    "brier": ("Brier score", "The mean squared error of the risks. Lower is better."),
+    "scaled_brier": ("Scaled Brier score", "0 is no better than one risk for all; 1 is perfect."),
+    "model_based_concordance": ("Expected AUC", "The AUC in this case mix, were the risks right."),
+}
+SHARES = ("event_rate", "mean_risk")
 
 
 def flow(result: AnyValidation) -> Table:
     first, *steps = result.cohort.flow
-    rows = [
-        Row([Cell(first.label), Cell(""), count_cell(first.remaining)], strong=True),
-        *(
-            Row(
-                [
-                    Cell(formats.name(step.label)),
-                    Cell(f"\N{MINUS SIGN}{step.removed:,}"),
-                    count_cell(step.remaining),
-                ]
-            )
-            for step in steps
-            if step.removed
-        ),
-        Row([Cell("Analysed"), Cell(""), count_cell(result.overall.n)], strong=True),
-    ]
+    rows = [Row([Cell(first.label), Cell(""), count_cell(first.remaining)], strong=True)]
+    for step in filter(attrgetter("removed"), steps):
+        removed = Cell(f"\N{MINUS SIGN}{step.removed:,}")
+        rows.append(Row([Cell(formats.name(step.label)), removed, count_cell(step.remaining)]))
+    rows.append(Row([Cell("Analysed"), Cell(""), count_cell(result.overall.n)], strong=True))
     columns = [Column(result.cohort.unit.capitalize(), prose=True), Column("Left out"), Column("Remaining")]
     return Table("flow", "From the file to the cohort", columns, rows)
 
 
 def measures(result: Validation) -> Table:
-    overall = result.overall
-    ranking = [
+    listed = RANKING | (CALIBRATION if result.scale == "probability" else {})
+    return measures_table(
+        "All patients together",
         (
-            "AUC",
-            overall.auc,
-            ".3f",
-            "How often a patient with the event outscores one without. Chance is 0.5.",
+            (Cell(label), attrgetter(name)(result.overall), ".1%" if name in SHARES else ".3f", meaning)
+            for name, (label, meaning) in listed.items()
         ),
-        (
-            "Average precision",
-            overall.average_precision,
-            ".3f",
-            "PPV over all thresholds. Chance is the event rate.",
-        ),
-        ("Event rate", overall.event_rate, ".1%", "The share who had the event."),
-    ]
-    calibration = [
-        ("Mean risk", overall.mean_risk, ".1%", "The share that the model expected."),
-        ("O:E", overall.oe, ".3f", "Observed over expected events. Under 1, risks are too high."),
-        (
-            "Calibration slope",
-            overall.calibration.slope,
-            ".3f",
-            "Under 1, risks are too extreme; over 1, too timid.",
-        ),
-        ("Calibration intercept", overall.calibration.intercept, ".3f", "Under 0, risks are too high."),
-        ("ICI", overall.ici, ".3f", "The mean distance between a risk and the calibration curve."),
-        ("E90", overall.e90, ".3f", "Nine patients in ten are nearer the curve than this."),
-        ("Brier score", overall.brier, ".3f", "The mean squared error of the risks. Lower is better."),
-        (
-            "Scaled Brier score",
-            overall.scaled_brier,
-            ".3f",
-            "0 is no better than one risk for all; 1 is perfect.",
-        ),
-        (
-            "Expected AUC",
-            overall.model_based_concordance,
-            ".3f",
-            "The AUC in this case mix, were the risks right.",
-        ),
-    ]
-    rows = [
-        Row([Cell(label), measure_cell(measure, style), Cell(meaning)])
-        for label, measure, style, meaning in ranking + calibration * (result.scale == "probability")
-    ]
-    columns = [
-        Column("Measure", prose=True),
-        Column("Estimate (95% interval)"),
-        Column("Meaning", prose=True),
-    ]
-    return Table("measures", "All patients together", columns, rows)
+    )
 
 
 def thresholds(result: Validation) -> list[Table]:

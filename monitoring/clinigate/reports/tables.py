@@ -1,6 +1,6 @@
 """Tables as plain text cells, which `templates/table.html` writes as HTML."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import count, product
@@ -76,3 +76,12 @@ def measure_cell(measure: Measure, style: str = ".2f") -> Cell:
 
 def count_cell(n: int | None) -> Cell:
     return Cell("hidden", note=HIDDEN, absent=True) if n is None else Cell(f"{n:,}")
+
+
+def measures_table(title: str, listed: Iterable[tuple[Cell, Measure, str, str]]) -> Table:
+    """From each measure's name, value, style and meaning."""
+    rows = [
+        Row([name, measure_cell(measure, style), Cell(meaning)]) for name, measure, style, meaning in listed
+    ]
+    columns = Column("Measure", prose=True), Column("Estimate (95% interval)"), Column("Meaning", prose=True)
+    return Table("measures", title, columns, rows)

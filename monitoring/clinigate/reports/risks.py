@@ -1,0 +1,102 @@
+"""The sections of a report on risks or points, and its tables of subgroups and periods."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from clinigate.reports import charts, groups, overall
+from clinigate.reports.axes import Axis
+from clinigate.reports.groups import Field, Level
+from clinigate.reports.tables import Column, Table, measure_cell
+from clinigate.validation.result import Crowd, Validation
+
+RATES = {"flag_rate": "Flagged", "sensitivity": "Sensitivity", "false_positive_rate": "False-positive rate"}
+
+
+def sections(result: Validation, levels: Sequence[Level]) -> dict[str, Any]:
+    repeated = result.repeated
+    return {
+        "crowd": result.crowd and _crowd(result.crowd),
+        "figures": charts.figures(result),
+        "measures": overall.measures(result),
+        "thresholds": overall.thresholds(result),
+        "forest": forest(result, levels),
+        "subgroup_rates": _flagging(result, levels),
+        "gaps": _gaps(result, levels),
+        "periods": _periods(result),
+        "comparison": result.comparison and overall.comparison(result, result.comparison),
+        "alerting": repeated and overall.alerting(result, repeated),
+        "horizons": repeated and overall.horizons(repeated),
+    }
+
+
+def forest(result: Validation, shown: Sequence[Level]) -> Table:
+    first = groups.everyone(result, _panels(result, shown, result.limits.auc))
+    fields = _panels(result, shown, result.limits.subgroup_auc)
+    return groups.forest("Performance in each subgroup", shown, fields, first)
+
+
+def _periods(result: Validation) -> Table:
+    fields = _panels(result, groups.latest_periods(result), result.limits.auc)
+    fields += _at_threshold(result, {"flag_rate": RATES["flag_rate"]})
+    return groups.periods(result, f"Performance in each {result.period or 'period'}", fields)
+
+
+def _flagging(result: Validation, shown: Sequence[Level]) -> Table:
+    fields = [groups.measured(Column("Event rate"), "event_rate", ".1%")]
+    if result.scale == "probability":
+        fields.append(groups.measured(Column("Expected AUC", "for this case mix"), "model_based_concordance"))
+    fields += _at_threshold(result, RATES | {"ppv": "PPV"})
+    first = groups.everyone(result, fields)
+    return groups.table(
+        "subgroup-rates", "Rates in each subgroup", "Subgroup", shown, fields, first, fold=True
+    )
+
+
+def _gaps(result: Validation, shown: Sequence[Level]) -> Table:
+    fields = [groups.gap("AUC", "gaps.auc", "+.2f")]
+    if result.scale == "probability":
+        fields.append(groups.gap("O:E", "gaps.oe_ratio", ".2f", ratio=True))
+    if result.overall.thresholds:
+        fields += [groups.gap(heading, f"gaps.{name}", "+.1%") for name, heading in RATES.items()]
+    return groups.gaps(shown, fields)
+
+
+def _at_threshold(result: Validation, headings: dict[str, str]) -> list[Field]:
+    def rate(name: str, heading: str) -> Field:
+        return Field(Column(heading), lambda group: measure_cell(getattr(group.thresholds[0], name), ".1%"))
+
+    return [rate(*named) for named in headings.items()] if result.overall.thresholds else []
+
+
+def _panels(result: Validation, shown: Sequence[Level], auc_floor: float) -> list[Field]:
+    def estimates(name: str) -> list[float]:
+        found = (getattr(group, name).estimate for group in (result.overall, *(at for _, _, at in shown)))
+        return [value for value in found if value is not None]
+
+    limits, lowest = result.limits, 0.5 if min(estimates("auc"), default=1) >= 0.5 else 0
+    fields = [
+        groups.counted(result.cohort.unit.capitalize(), "n"),
+        groups.counted("Events", "events"),
+        groups.plotted("AUC", "auc", Axis(lowest, 1, (lowest, (lowest + 1) / 2, 1)), (auc_floor, 1)),
+    ]
+    if limits.oe and limits.slope:
+        reach = 2 if all(0.5 <= value <= 2 for value in estimates("oe")) else 4
+        fields += [
+            groups.plotted(
+                "O:E", "oe", Axis(1 / reach, reach, (1 / reach, 1, reach), log=True), limits.oe, 1
+            ),
+            groups.plotted("Calibration slope", "calibration.slope", Axis(0, 2, (0, 1, 2)), limits.slope, 1),
+        ]
+    return fields
+
+
+def _crowd(crowd: Crowd) -> list[tuple[str, str, int]]:
+    """Each kind of patient's style, description and number."""
+    # Two shares that both round up can leave less than nobody.
+    spared = max(crowd.out_of - crowd.flagged - crowd.missed, 0)
+    return [
+        ("caught", "flagged, and have the outcome", crowd.caught),
+        ("alarmed", "flagged, and do not", crowd.flagged - crowd.caught),
+        ("missed", "not flagged, and have the outcome", crowd.missed),
+        ("spared", "not flagged, and do not", spared),
+    ]
