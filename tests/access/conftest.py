@@ -24,6 +24,12 @@ SYSTEMS = "".join(
 )
 
 
+def pytest_configure(config):
+    """The mock provider is another party's, and was written for an earlier Authlib. Ours would still show."""
+    for module in (r"oidc_provider_mock\.", r"authlib\.oidc\.core\.grants\."):
+        config.addinivalue_line("filterwarnings", f"ignore::DeprecationWarning:{module}")
+
+
 @pytest.fixture(scope="session")
 def provider():
     with providing() as running:

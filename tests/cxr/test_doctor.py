@@ -47,3 +47,19 @@ def test_a_damaged_store_is_reported_with_the_other_checks(home):
     home.mkdir(mode=0o700)
     (home / "clinigate.db").write_bytes(b"not a database" * 100)
     assert list(failures()) == ["store"]
+
+
+def test_a_fault_in_a_protocols_file_fails(home):
+    open_registry()
+    client = '[[clients]]\nissuer = "ehr"\nkey_sets = ["absent.json"]'
+    (home / "cds-hooks.toml").write_text(f'public_url = "http://127.0.0.1"\n{client}')
+    (home / "sign-on.toml").write_text('issuer = "http://127.0.0.1"')
+    (home / "fhir-codes.toml").write_text('unread_conditions = "skip"')
+    failed = failures()
+    assert list(failed) == ["cds-hooks.toml", "sign-on.toml"]
+    assert "absent.json" in failed["cds-hooks.toml"]
+
+
+def test_the_device_is_the_one_that_serve_would_take(monkeypatch):
+    monkeypatch.setenv("CLINIGATE_DEVICE", "cpu")
+    assert {check.name: check.status for check in sdk.doctor().checks}["device"] == "ok"

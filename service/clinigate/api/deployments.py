@@ -74,6 +74,9 @@ class Deployments:
             raise Problem(422, f"model: {detail}", [Fault("model", detail)])
         if any(version.model == name for version in self.damaged):
             raise Problem(503, f"{name} was refused at load. The server's process log says why.")
+        if (bare := name.partition("@")[0]) in self.by_name:
+            detail = f"send {bare}, with no version: the live one answers, and the answer says which that is"
+            raise Problem(404, f"model: {detail}", [Fault("model", detail)])
         detail = f"no live or shadow model has this name; in service: {', '.join(self.by_name) or 'none'}"
         raise Problem(404, f"model: {detail}", [Fault("model", detail)])
 

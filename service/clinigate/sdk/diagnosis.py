@@ -1,10 +1,10 @@
-"""Checking that a host can serve: its devices, its models and its store."""
+"""Checking that a host can serve: its devices, its models, its store and its configuration."""
 
 import os
 import shutil
 import stat
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from importlib.metadata import distributions
 from pathlib import Path
@@ -12,7 +12,12 @@ from typing import Literal
 
 import numpy as np
 
+from clinigate.api import access
+from clinigate.api.sign_on import SignOn
 from clinigate.contracts.errors import ClinigateError
+from clinigate.contracts.fhir import SiteCodes
+from clinigate.ehr.cds import routes as cds
+from clinigate.ehr.cds.trust import Trust
 from clinigate.inference import nvidia
 from clinigate.inference.images.graph import ImageGraph
 from clinigate.inference.images.model import PROBES, ImageModel, probe_film
@@ -20,8 +25,10 @@ from clinigate.inference.images.speed import films_per_second, sample_network
 from clinigate.inference.runtime import Device, choose_device, describe_runtime
 from clinigate.registry import Registry, Version
 from clinigate.registry.promotion import in_service
+from clinigate.registry.site_codes import codes_file
 from clinigate.sdk.site import Home, open_registry, site_settings
 from clinigate.store import audit
+from clinigate.store.database import Store
 
 SAMPLE_SIDE, SAMPLE_TOLERANCE = 224, 1e-4
 LEAST_FREE_GB = 1
@@ -114,7 +121,24 @@ def _site(models: Sequence[str], device: Device, home: Home) -> Iterator[Check]:
             yield _version(registry, version, device)
         whole = f"its audit trail of {entries:,} entries is whole"
         yield Check("store", "ok", f"{registry.store.backend.name} takes writes, and {whole}")
+        yield from _configuration(registry.store)
     yield from _folder(site_settings(home).home)
+
+
+def _configuration(store: Store) -> Iterator[Check]:
+    """A server with a fault in one of these starts all the same, and turns that protocol's callers away."""
+    readers: dict[Path, Callable[[Path], object]] = {
+        store.settings.home / cds.FILE: lambda file: Trust(file, store),
+        store.settings.home / access.FILE: SignOn,
+        codes_file(store): SiteCodes.from_toml,
+    }
+    for file in filter(Path.exists, readers):
+        try:
+            readers[file](file)
+        except ClinigateError as error:
+            yield Check(file.name, "fail", str(error))
+        else:
+            yield Check(file.name, "ok", "it can be used")
 
 
 def _version(registry: Registry, version: Version, device: Device) -> Check:
