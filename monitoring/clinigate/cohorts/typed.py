@@ -24,7 +24,9 @@ ROWS_SEARCHED_FOR_TOTALS = 200
 class Parquet(File):
     def __init__(self, path: Path) -> None:
         super().__init__(path)
+        self._metadata: Any = None
         with self._open() as file:
+            self._metadata = file.metadata  # it describes every column, so is read once and not for each
             self.header = tuple(file.schema_arrow.names)
             self._rows: int = file.metadata.num_rows
 
@@ -33,7 +35,9 @@ class Parquet(File):
         from pyarrow.parquet import ParquetFile
 
         try:
-            with ParquetFile(self.path, pre_buffer=False, page_checksum_verification=True) as file:
+            with ParquetFile(
+                self.path, metadata=self._metadata, pre_buffer=False, page_checksum_verification=True
+            ) as file:
                 yield file
         except (pa.ArrowException, OSError, UnicodeError):
             raise BadInput(f"{self.name} is cut short or damaged. Copy or export it again.") from None

@@ -18,9 +18,8 @@ from clinigate.stats.calibration import (
     oe,
     scaled_brier,
 )
-from clinigate.stats.curves import DecisionCurve, Histogram, RocCurve, decision_curve, histogram, roc_curve
+from clinigate.stats.curves import Histogram, decision_curve, histogram, roc_curve
 from clinigate.stats.discrimination import (
-    Comparison,
     auc,
     average_precision,
     compare,
@@ -32,32 +31,25 @@ from clinigate.stats.sample import NOT_RISKS, Sample
 from clinigate.stats.sample_size import CaseMix, n_for_auc, n_for_net_benefit, n_for_oe, n_for_slope
 from clinigate.stats.shares import proportion, rate
 from clinigate.stats.smoother import CalibrationCurve, calibration_curve
-from clinigate.stats.subgroups import Contrast, Gaps, gaps
+from clinigate.stats.subgroups import Contrast, gaps
 from clinigate.stats.thresholds import (
-    ThresholdResult,
     at_threshold,
     threshold_for_flag_rate,
     threshold_for_sensitivity,
 )
-from clinigate.stats.updating import ClosedTest, PointsFit, RatioTest, closed_test, corrected, fit_points
+from clinigate.stats.updating import PointsFit, RatioTest, closed_test, corrected, fit_points
 
 __all__ = [
     "NOT_RISKS",
     "CalibrationCurve",
     "CaseMix",
     "Certainties",
-    "ClosedTest",
-    "Comparison",
     "Contrast",
-    "DecisionCurve",
-    "Gaps",
     "Histogram",
     "Measure",
     "PointsFit",
     "RatioTest",
-    "RocCurve",
     "Sample",
-    "ThresholdResult",
     "at_threshold",
     "auc",
     "average_precision",
