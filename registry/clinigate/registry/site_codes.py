@@ -32,8 +32,7 @@ def served_codes(store: Store, validation_id: int | None) -> SiteCodes:
 
 
 def record_extraction(store: Store, subject: str, cohort_sha256: str, codes: SiteCodes) -> None:
-    with store.transaction() as connection:
-        audit.record(connection, store.actor, "extract", subject, data=cohort_sha256, codes=_sha256(codes))
+    audit.note(store, "extract", subject, data=cohort_sha256, codes=_sha256(codes))
 
 
 def codes_tested(

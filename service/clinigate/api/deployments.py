@@ -10,7 +10,6 @@ from clinigate.api.problems import Problem, logger
 from clinigate.contracts.eligibility import Eligibility
 from clinigate.contracts.errors import BadInput, Damaged
 from clinigate.inference.model import Model
-from clinigate.inference.records import Fault
 from clinigate.inference.runtime import Device
 from clinigate.inference.scope import Scope
 from clinigate.registry import Registry, Version
@@ -49,7 +48,7 @@ class Deployment:
             if version in (None, str(served.promotion.version)):
                 return replace(self, primary=served, shadows=()) if self.shadows else self
         detail = f"that version of {self.name} is neither live nor a shadow"
-        raise Problem(404, f"model: {detail}", [Fault("model", detail)])
+        raise Problem.of_field(404, "model", detail)
 
 
 class Deployments:
@@ -71,14 +70,14 @@ class Deployments:
             return deployment
         if self.family(name):
             detail = f"{name} reads chest films; send one to /predict/image"
-            raise Problem(422, f"model: {detail}", [Fault("model", detail)])
+            raise Problem.of_field(422, "model", detail)
         if any(version.model == name for version in self.damaged):
             raise Problem(503, f"{name} was refused at load. The server's process log says why.")
         if (bare := name.partition("@")[0]) in self.by_name:
             detail = f"send {bare}, with no version: the live one answers, and the answer says which that is"
-            raise Problem(404, f"model: {detail}", [Fault("model", detail)])
+            raise Problem.of_field(404, "model", detail)
         detail = f"no live or shadow model has this name; in service: {', '.join(self.by_name) or 'none'}"
-        raise Problem(404, f"model: {detail}", [Fault("model", detail)])
+        raise Problem.of_field(404, "model", detail)
 
     def family(self, name: str) -> dict[str, Deployment]:
         """Its findings in service. A live one that will not load fails them all, and is not left out."""

@@ -6,7 +6,6 @@ from clinigate.api.deployments import Deployment
 from clinigate.api.problems import Problem, log_without_values
 from clinigate.api.scoring import Accepted, Scored
 from clinigate.inference.explanations import Explainer
-from clinigate.inference.records import Fault
 
 MOST_EXPLAINED = 100
 NO_EXPLANATION = (
@@ -17,7 +16,7 @@ NO_EXPLANATION = (
 def check_count(records: list[Any]) -> None:
     if len(records) > MOST_EXPLAINED:
         detail = f"with `explain`, send at most {MOST_EXPLAINED} at a time"
-        raise Problem(413, f"records: {detail}", [Fault("records", detail)])
+        raise Problem.of_field(413, "records", detail)
 
 
 def add_explanations(

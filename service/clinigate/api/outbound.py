@@ -11,6 +11,8 @@ from typing import Any
 
 import httpx
 
+from clinigate.contracts.errors import BadInput
+
 MOST_REDIRECTS = 3
 _REDIRECTS = (301, 302, 303, 307, 308)
 _CLIMBS = re.compile(r"(^|/)\.\.?(;|/|$)|\\|%")
@@ -55,6 +57,14 @@ class Outbound:
         if authorities:
             trust.load_verify_locations(authorities)
         self._transport = httpx.AsyncHTTPTransport(verify=trust, trust_env=False)
+
+    @classmethod
+    def configured(cls, file: Path, ca_file: Path | None) -> "Outbound":
+        """By the `ca_file` that a configuration file names, beside itself."""
+        try:
+            return cls(ca_file and file.parent / ca_file)
+        except OSError as error:
+            raise BadInput(f"{file}: `ca_file` must be a file of certificates in PEM ({error}).") from None
 
     async def get(
         self,

@@ -27,6 +27,10 @@ class Problem(Exception):
         self.faults = faults
         self.headers = dict(headers or _HEADERS.get(status, {}))
 
+    @classmethod
+    def of_field(cls, status: int, field: str, detail: str) -> "Problem":
+        return cls(status, f"{field}: {detail}", [Fault(field, detail)])
+
     def document(self) -> dict[str, Any]:
         return {
             "type": "about:blank",

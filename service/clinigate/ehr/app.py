@@ -2,14 +2,11 @@
 
 from litestar.types import ControllerRouterHandler
 
-from clinigate.api.app import MoreRoutes
 from clinigate.api.service import Service
 from clinigate.ehr.cds import routes as cds
 from clinigate.ehr.fhir import routes as fhir
 from clinigate.ehr.open_inference import routes as open_inference
 
-PROTOCOLS: list[MoreRoutes] = [fhir.routes, open_inference.routes, cds.routes]
-
 
 def routes(service: Service) -> list[ControllerRouterHandler]:
-    return [handler for protocol in PROTOCOLS for handler in protocol(service)]
+    return [handler for protocol in (fhir, open_inference, cds) for handler in protocol.routes(service)]

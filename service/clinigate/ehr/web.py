@@ -24,8 +24,7 @@ def reply(
 ) -> Reply:
     """Bytes are sent as they are, and anything else as JSON."""
     body = content if isinstance(content, bytes) else to_json(content)
-    every = {"cache-control": "no-store", **(headers or {})}
-    return Response(body, status_code=status, media_type=media, headers=every)
+    return Response(body, status_code=status, media_type=media, headers=headers)
 
 
 async def respond(

@@ -198,7 +198,7 @@ def known_model(store: Store, model: str, caller: Key) -> None:
         if not read_rules(connection, model):
             detail = "no registered model has this name; give it without a version"
             detail += ", and for a family of findings as FAMILY-FINDING"
-            raise Problem(404, f"model: {detail}", [Fault("model", detail)])
+            raise Problem.of_field(404, "model", detail)
 
 
 def _shown(result: Result) -> dict[str, Any]:

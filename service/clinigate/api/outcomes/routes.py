@@ -4,7 +4,6 @@ import asyncio
 from typing import Annotated
 
 from litestar import Controller, get
-from litestar.datastructures import CacheControlHeader
 from litestar.params import Parameter
 
 from clinigate.api.access import MAY_READ_LOG
@@ -22,8 +21,6 @@ from clinigate.store.keys import Key
 
 
 class Outcomes(Controller):
-    cache_control = CacheControlHeader(no_store=True)
-
     @get("/outcomes/due")
     async def due(
         self,

@@ -4,7 +4,6 @@ import asyncio
 from collections.abc import Callable
 
 from litestar import Controller, get, post
-from litestar.datastructures import CacheControlHeader
 
 from clinigate.api.access import MAY_READ_LOG, check_model
 from clinigate.api.requests import LARGEST_FIELD, AnyRequest, caller_with, find_version, read_document
@@ -24,7 +23,6 @@ class Note(Document):
 
 class AlertRoutes(Controller):
     path = "/alerts"
-    cache_control = CacheControlHeader(no_store=True)
     dependencies = {"caller": caller_with(MAY_READ_LOG)}
     request_max_body_size = LARGEST_FIELD
 

@@ -6,7 +6,6 @@ from functools import cache
 from typing import Any
 
 from litestar import Controller, Response, get
-from litestar.datastructures import CacheControlHeader
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
 from clinigate.api.access import MAY_READ_LOG, MAY_SCRAPE
@@ -42,8 +41,6 @@ def _as_given(store: Store, row: dict[str, Any]) -> dict[str, Any]:
 
 
 class WithKey(Controller):
-    cache_control = CacheControlHeader(no_store=True)
-
     @get("/models")
     async def models(self, request: AnyRequest, service: Service) -> ServedModels:
         caller = await caller_of(request, service)

@@ -5,7 +5,6 @@ from collections.abc import Callable
 from typing import Literal, TypeVar
 
 from litestar import Controller, post
-from litestar.datastructures import CacheControlHeader
 from litestar.di import Provide
 from pydantic import BaseModel, Field
 
@@ -92,7 +91,6 @@ def _retire(registry: Registry, version: Version, body: Retire, seen: str) -> De
 
 class StageRoutes(Controller):
     path = "/models/{name:str}/versions/{version:int}"
-    cache_control = CacheControlHeader(no_store=True)
     dependencies = {"caller": caller_with(["admin"]), "change": Provide(_Change, sync_to_thread=False)}
     request_max_body_size = LARGEST_FIELD
 

@@ -7,17 +7,12 @@ from clinigate.api.sign_on.configuration import Configuration
 from clinigate.api.sign_on.people import People
 from clinigate.api.sign_on.provider import Provider
 from clinigate.api.sign_on.systems import Systems
-from clinigate.contracts.errors import BadInput
 
 
 class SignOn:
     def __init__(self, file: Path) -> None:
         """Reads files, and asks nothing of the provider yet."""
         said = Configuration.from_toml(file)
-        try:
-            outbound = Outbound(said.ca_file and file.parent / said.ca_file)
-        except OSError as error:
-            raise BadInput(f"{file}: `ca_file` must be a file of certificates in PEM ({error}).") from None
-        provider = Provider(said.issuer, outbound)
+        provider = Provider(said.issuer, Outbound.configured(file, said.ca_file))
         self.people = People(said.people, provider, file) if said.people else None
         self.systems = said.tokens and Systems(said.tokens, said.systems, provider, said.client_id)

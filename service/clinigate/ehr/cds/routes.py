@@ -25,7 +25,7 @@ ROOT, CALL, FEEDBACK = "/cds-services", "/cds-services/{service_id}", "/cds-serv
 CLOSED = (
     f"CDS Hooks is closed until it is configured. Write {FILE} in the site's folder (CLINIGATE_HOME), with "
     "this server's `public_url`, and a [[clients]] table with the EHR's `issuer` and `key_sets`. "
-    "docs/cds-hooks.md has an example."
+    "docs/reference/fhir.md has an example."
 )
 _PREFLIGHT = {
     "access-control-allow-methods": "GET, POST",

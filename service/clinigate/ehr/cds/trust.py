@@ -26,10 +26,7 @@ class Trust:
             client.issuer: [_checked(source, file) for source in client.key_sets]
             for client in configuration.clients
         }
-        try:
-            self.outbound = Outbound(configuration.ca_file and file.parent / configuration.ca_file)
-        except OSError as error:
-            raise BadInput(f"{file}: `ca_file` must be a file of certificates in PEM ({error}).") from None
+        self.outbound = Outbound.configured(file, configuration.ca_file)
         self._key_sets = KeySets(self.outbound)
         self._logged: dict[str, float] = {}
 

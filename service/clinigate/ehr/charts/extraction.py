@@ -107,10 +107,8 @@ class Extractor:
     ) -> Extraction:
         """Nothing after `as_of` is used. `discharging` says that a stay still open is ending now."""
         now = int(time.time() if now is None else now)
-        history, asked = (
-            history or self.history(chart),
-            Moment(now if as_of is None else min(int(as_of), now), now),
-        )
+        asked = Moment(now if as_of is None else min(int(as_of), now), now)
+        history = history or self.history(chart)
         return self.at(history, self.occasion(history, asked, encounter_id, discharging), now, encounter_id)
 
     def reads_like(self, other: "Extractor") -> bool:
@@ -171,9 +169,9 @@ class Extractor:
 
 
 def _find(spec: Input, history: History, occasion: Occasion, moment: Moment) -> Found:
-    if (source := spec.fhir) is None:
-        raise NotFound("the model does not say where a chart holds it")
-    match source:
+    match source := spec.fhir:
+        case None:
+            raise NotFound("the model does not say where a chart holds it")
         case fhir.Age():
             return history.person.age(moment.at)
         case fhir.Sex():

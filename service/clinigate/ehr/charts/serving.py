@@ -17,7 +17,6 @@ from clinigate.contracts.manifest import Manifest
 from clinigate.ehr.charts.chart import SEARCHED, Chart
 from clinigate.ehr.charts.extraction import Extraction, Extractor, Missing
 from clinigate.ehr.charts.times import written
-from clinigate.inference.records import Fault
 from clinigate.registry.site_codes import codes_file, configured_codes, served_codes
 
 PATIENT = "{{context.patientId}}"
@@ -87,7 +86,7 @@ class Readers:
     async def of(self, deployment: Deployment) -> Reader:
         if not reads_charts(deployment.primary.model.manifest):
             detail = f"{deployment.name} does not say where a FHIR chart holds its inputs"
-            raise Problem(422, f"model: {detail}", [Fault("model", detail)])
+            raise Problem.of_field(422, "model", detail)
         edited = 0
         with suppress(FileNotFoundError):
             edited = codes_file(self._service.store).stat().st_mtime_ns

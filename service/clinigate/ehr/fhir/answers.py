@@ -147,13 +147,9 @@ def _notes(reading: Reading, manifest: Manifest, answer: Json) -> Iterator[str]:
 def _shown(name: str, value: object, unit: str | None) -> str:
     if isinstance(value, dict):
         value, unit = value["value"], value.get("unit") or unit
-    text = (
-        f"{value:.6g}"
-        if isinstance(value, float)
-        else str(value).lower()
-        if isinstance(value, bool)
-        else value
-    )
+    text = f"{value:.6g}" if isinstance(value, float) else value
+    if isinstance(value, bool):
+        text = str(value).lower()
     return f"{name} {text} {unit or ''}".rstrip()
 
 

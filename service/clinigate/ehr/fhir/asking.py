@@ -1,10 +1,10 @@
 """A request to `$predict`: a bare Bundle with a query, or a Parameters resource."""
 
 import hashlib
-import json
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import msgspec
 from pydantic import Field
 
 from clinigate.api import bodies
@@ -43,11 +43,10 @@ class Question(NamedTuple):
 
     def digest(self) -> str:
         """The same for a retry whose Bundle was put together again, with its own id, time and order."""
-        chart, whole = self.chart, hashlib.sha256()
-        resources = (held[name] for held in chart.resources.values() for name in sorted(held))
-        for part in (self.choices.model_dump(), chart.gaps, chart.patient, *resources):
-            whole.update(json.dumps(part, sort_keys=True, default=str).encode())
-        return whole.hexdigest()
+        chart = self.chart
+        resources = [held[name] for held in chart.resources.values() for name in sorted(held)]
+        parts = self.choices.model_dump(), chart.gaps, chart.patient, resources
+        return hashlib.sha256(msgspec.json.encode(parts, order="sorted")).hexdigest()
 
 
 def read_question(body: bytes, query: Sequence[tuple[str, str]]) -> Question:

@@ -51,11 +51,8 @@ class Operation:
             raise Problem(415, f"Send {MEDIA}; XML is not read.")
         small = 0 < int(request.headers.get("content-length", 0)) <= SMALL_BODY
         async with nullcontext() if small and "content-encoding" not in request.headers else self._turn:
-            body, query = (
-                await read_body(request, LARGEST_BUNDLE_MB),
-                list(request.query_params.multi_items()),
-            )
-            question = await asyncio.to_thread(read_question, body, query)
+            body = await read_body(request, LARGEST_BUNDLE_MB)
+            question = await asyncio.to_thread(read_question, body, list(request.query_params.multi_items()))
             check_model(caller, question.choices.model)
             retry = None
             if (key := request.headers.get("idempotency-key")) is not None:
@@ -78,8 +75,7 @@ class Operation:
         if extraction.occasion.unusable or any(one.unseen and not one.required for one in extraction.missing):
             # A death, a transfer or an open stay is no fault in the feed.
             if extraction.stay_unread or not extraction.occasion.unusable:
-                self._service.refusals.count(deployment, extraction.faults)
-                self._service.metrics.refused(deployment.name).inc()
+                self._service.count_refused(deployment, extraction.faults)
             raise answers.Unanswerable(list(answers.lacking(reading)))
         adapted = reading.adapted._replace(reword=partial(answers.resource, reading))
         try:
