@@ -50,7 +50,7 @@ TENSORS = [
     for name, value in TYPICAL.items()
 ]
 JOB, VERSION, V2 = "/jobs/{job_id}", "/models/{name}/versions/{version}", "/v2/models/{name}"
-DOWNLOADS = ("{name}", "report.html", "report.json", "left-out.csv", "plan.toml")
+DOWNLOADS = ("{name}", "report.html", "report.json", "left-out.csv", "left-out-events.csv", "plan.toml")
 WITH_A_KEY = {
     "POST /predict": Rule(SENDERS, send=body(model="readmission", **RECORD)),
     "POST /predict/batch": Rule(SENDERS, send=body(model="readmission", records=[RECORD])),
@@ -162,7 +162,13 @@ def site(server, provider, key):
     store = open_registry(server.home).store
     jobs, uploader = Jobs(store), sdk.list_keys(home=server.home)[0]
     done, failed = (
-        jobs.change(jobs.begin(uploader, "cohort.csv"), state=state, model="readmission@1", plan={})
+        jobs.change(
+            jobs.begin(uploader, "cohort.csv"),
+            state=state,
+            model="readmission@1",
+            plan={},
+            other_files={"events": "e.csv"},
+        )
         for state in ("done", "failed")
     )
     jobs.results(done).mkdir(parents=True)

@@ -114,6 +114,7 @@ def test_a_code_does_not_hide_that_percentages_are_all_under_one(column):
         (["donated", "Not donated", " DONATED", "?"], "donated", [1, 0, 1, NAN]),
         (["<30", ">30", "NO", ""], "<30", [1, 0, 0, NAN]),
         (["1", "2.0"], "2", [0, 1]),
+        (["1.000e+00", "0E+00"], None, [1, 0]),
         (["yes", "no", "maybe"], "1", [1, 0, NAN]),
         (["0", "1"], "0", [1, 0]),
         (["+", "-", ""], "+", [1, 0, NAN]),

@@ -12,10 +12,9 @@ from clinigate.cohorts.columns import Layout
 from clinigate.cohorts.encoding import common_labels, encode_input
 from clinigate.cohorts.formats import Data, open_source
 from clinigate.cohorts.graded_outcomes import find_measurement
-from clinigate.cohorts.headers import find_column, name_key, positions_of, words
+from clinigate.cohorts.headers import find_column, name_key, positions_of, unrepeated, words
 from clinigate.cohorts.outcomes import MOST_OUTCOME_LABELS
 from clinigate.cohorts.scores import likely_codes, read_scores
-from clinigate.cohorts.sources import Source as Table
 from clinigate.cohorts.times import read_times
 from clinigate.cohorts.units import doubt_unit
 from clinigate.cohorts.workbooks import Workbook
@@ -28,22 +27,36 @@ from clinigate.contracts.toml_text import toml_key, toml_value
 
 ROWS_SAMPLED = 200_000
 MOST_CODES = 60
+NEEDED = {False: ("score", "outcome"), True: ("score", "encounter", "time", "onset")}
+"""Without a file of events, and with one."""
 PURPOSES = {
     "patient": "Intervals allow for repeat visits, and a model's training patients are left out.",
     "encounter": "One stay or visit.",
     "time": "For results by period.",
     "outcome": "What the model predicts.",
+    "onset": "When the event began, in the file of events.",
     "score": "The model's risk or points.",
 }
 
 
-def draft_plan(source: "Data | Table", model: Manifest | None = None, sheet: str | None = None) -> str:
+def draft_plan(
+    source: Data, model: Manifest | None = None, sheet: str | None = None, events: "Data | None" = None
+) -> str:
     """Commented TOML. It quotes no id or free text, and only those labels that many rows share."""
-    return "\n".join(_Draft(source, model, sheet).lines()) + "\n"
+    of_events = None if events is None else _Draft(events, None, sheet)
+    return "\n".join(_Draft(source, model, sheet, of_events).lines()) + "\n"
+
+
+def _named(names: Sequence[str], role: str) -> Iterator[str]:
+    """Those that may have this role, the likeliest first."""
+    return (name for form in guesses.ROLES[role] for name in names if guesses.named_like(name, form))
 
 
 class _Draft:
-    def __init__(self, data: "Data | Table", model: Manifest | None, sheet: str | None) -> None:
+    def __init__(
+        self, data: Data, model: Manifest | None, sheet: str | None, events: "_Draft | None" = None
+    ) -> None:
+        self.events = events
         self.model, self.quantity = model, model and model.quantity
         known = (
             [model.outcome.column, model.patient, *(spec.name for spec in model.plain_inputs)]
@@ -51,10 +64,7 @@ class _Draft:
             else []
         )
         self.source = open_source(data, known, sheet)
-        header = self.source.header
-        self.names = [
-            name.strip() for name in header if name.strip() and len(positions_of(name, header)) == 1
-        ]
+        self.names = unrepeated(self.source.header)
         self.columns = Layout(self.source, Plan(), self.names).sample(ROWS_SAMPLED)
         self.rows = self.columns.exclusions.kept
         self.spare = list(self.names)
@@ -62,7 +72,10 @@ class _Draft:
         inputs = model.plain_inputs if model else ()
         self.inputs = {spec.name: self._claim(spec.name, spec.units) for spec in inputs}
         has_scores = not model or model.vendor
-        self.roles = {role: self._role(role) for role in PURPOSES if role != "score" or has_scores}
+        needless = {"outcome" if events else "onset", "" if has_scores else "score"}
+        self.roles = {role: self._role(role) for role in PURPOSES if role not in needless}
+        if events:
+            self.roles["patient"] = self.roles["patient"] or events.roles["patient"]
         self.guessed = [name for name, column in self.inputs.items() if column is None]
         for name in self.guessed:
             self.inputs[name] = self._claim(guesses.standing_for(name, self.spare))
@@ -78,6 +91,8 @@ class _Draft:
         return self.spare.pop(found[0]) if found else None
 
     def _role(self, role: str) -> str | None:
+        if role == "onset" and (events := self.events):
+            return next((name for name in _named(events.names, role) if events._suits("time", name)), None)
         if role == "outcome" and self.measured:
             return self._claim(self.measured)
         if role == "outcome" and self.model and self.quantity:
@@ -88,9 +103,7 @@ class _Draft:
             usual = {"outcome": model.outcome.column, "score": model.vendor.score if model.vendor else None}
             if own := self._claim(usual[role] if role in usual else getattr(model, role)):
                 return own
-        names: Iterator[str] = (
-            name for form in guesses.ROLES[role] for name in self.spare if guesses.named_like(name, form)
-        )
+        names = _named(self.spare, role)
         if role == "outcome":
             names = chain(
                 names, (name for name in self.spare if guesses.labels_an_outcome(self._labels(name)))
@@ -133,9 +146,9 @@ class _Draft:
         for role, name in self.roles.items():
             if name:
                 yield f"{role} = {toml_value(name)}  # {PURPOSES[role]}"
-                yield from self._choices(role, name)
+                yield from self._choices(role, name) if name in self.names else ()
             else:
-                needed = role == "score" or (role == "outcome" and not self.quantity)
+                needed = role in NEEDED[bool(self.events)] and not (role == "outcome" and self.quantity)
                 yield f'# {role} = ""  # {"CHOOSE its column. " * needed}{PURPOSES[role]}'
         yield "# since = 2025-01-01\n# until = 2025-12-31"
         threshold = self.model.threshold if self.model else None
@@ -181,21 +194,25 @@ class _Draft:
                 yield '# date_order = ""  # CHOOSE "dmy" or "mdy", if the dates could be either.'
                 yield '# time_zone = ""  # Such as "Europe/London", if only some times have a UTC offset.'
 
+    def _groups(self) -> dict[str, tuple[float, ...]]:
+        """The spare columns that look like subgroups, and the bands of each."""
+        found = {}
+        for name in self.spare:
+            if guesses.named_like(name, guesses.SUBGROUPS) and not guesses.identifies(name):
+                with suppress(BadInput):
+                    found[name] = subgroups.read_subgroup(self.columns, name, self.rows).cuts
+        return found
+
     def _subgroups(self) -> Iterator[str]:
         bands = dict(self.model.bands) if self.model else {}
         expected = self.model.subgroups if self.model else ()
         mapped = self.inputs | self.renamed
         chosen = [name for name in expected if mapped.get(name) or find_column(name, self.names)]
         lacking = [name for name in expected if name not in chosen]
-        for name in self.names if not self.model else self.spare:
-            if guesses.named_like(name, guesses.SUBGROUPS) and not guesses.identifies(name):
-                try:
-                    cuts = subgroups.read_subgroup(self.columns, name, self.rows).cuts
-                except BadInput:
-                    continue
-                if name not in self.roles.values() and not find_column(name, chosen):
-                    chosen.append(name)
-                    bands |= {name: cuts} if cuts else {}
+        for name, cuts in (self._groups() | (self.events._groups() if self.events else {})).items():
+            if not find_column(name, chosen):
+                chosen.append(name)
+                bands |= {name: cuts} if cuts else {}
         if self.model and self.model.imaging:
             column = toml_key(self.model.imaging.column)
             yield f'\n# columns.{column}.column = ""  # The films\' paths, if their column has another name.'

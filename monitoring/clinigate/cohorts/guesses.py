@@ -25,11 +25,11 @@ ROLES = {
         r"(?!.*(risk|score|prob|pred|date|time|prior|previous))"
         r".*(outcome|readmi\w*|death|died|dead|mortality|sepsis|event|label).*",
     ),
+    "onset": (r".*onset.*", r".*(sepsis|event|death).*"),
     "score": (r"risk|score|probability|prediction|prob|pred|p", r".*(risk|score|prob|pred)\w*( .*)?"),
 }
 SUBGROUPS = r".*\b(sex|gender|race|ethnic\w*|age|language|insurance|pay[eo]r|site|facility|ward)\b.*|hospital"
 SUBGROUPS += r"|(nursing )?unit|department"
-ONSET = r".*onset.*", r".*(sepsis|event|death).*"
 _PERSONAL = (
     r"(.* )?(name|surname|forename|address|phone|email|ssn|dob|birth|notes?|comments?|postcode|zip)( .*)?"
 )

@@ -3,6 +3,7 @@
 import difflib
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
@@ -78,6 +79,12 @@ def positions_of(name: str, header: Sequence[str], units: Sequence[str] = ()) ->
         or [at for at, heading in enumerate(header) if name_key(heading) == name_key(name)]
         or [at for at, heading in enumerate(header) if with_unit(heading)]
     )
+
+
+def unrepeated(header: Sequence[str]) -> list[str]:
+    """The names that each stand for one column."""
+    counts = Counter(map(fold, header))
+    return [name.strip() for name in header if name.strip() and counts[fold(name)] == 1]
 
 
 def find_column(name: str, header: Sequence[str]) -> str | None:

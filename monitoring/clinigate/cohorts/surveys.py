@@ -1,7 +1,7 @@
 """A file's columns described for a form. Like a drafted plan, it quotes only labels that many rows share."""
 
 import tomllib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -14,8 +14,10 @@ from clinigate.cohorts.dates import CHOOSE_ORDER
 from clinigate.cohorts.drafts import MOST_CODES, ROWS_SAMPLED, draft_plan
 from clinigate.cohorts.encoding import common_labels
 from clinigate.cohorts.formats import WORKBOOKS, open_source
-from clinigate.cohorts.headers import positions_of
+from clinigate.cohorts.headers import positions_of, unrepeated
 from clinigate.cohorts.reading import planned_columns
+from clinigate.cohorts.scores import likely_codes
+from clinigate.cohorts.sources import Source
 from clinigate.cohorts.times import read_times
 from clinigate.cohorts.workbooks import Workbook, open_book
 from clinigate.contracts.errors import BadInput
@@ -28,11 +30,11 @@ MOST_COLUMNS = 2000
 FEWEST_SHARING = Plan().min_cell
 
 
-def survey_file(path: Path, model: Manifest | None, plan: Plan) -> Survey:
+def survey_file(path: Path, model: Manifest | None, plan: Plan, events: Path | None = None) -> Survey:
     """`plan` is what has been chosen so far. A workbook that fails is offered again, by sheet."""
     sheets = _sheets(path)
     try:
-        return _survey(path, model, plan).model_copy(update={"sheets": sheets})
+        return _survey(path, model, plan, events).model_copy(update={"sheets": sheets})
     except BadInput as error:
         if len(sheets) < 2:
             raise
@@ -46,17 +48,18 @@ def _sheets(path: Path) -> tuple[str, ...]:
     return ()
 
 
-def _survey(path: Path, model: Manifest | None, plan: Plan) -> Survey:
+def _survey(path: Path, model: Manifest | None, plan: Plan, events: Path | None) -> Survey:
     wanted = _wanted(model, plan)
-    source = open_source(path, list(wanted), plan.sheet)
-    header = [" ".join(name.split()) for name in source.header]
-    if len(header) > MOST_COLUMNS:
-        raise BadInput(f"{source.name} has over {MOST_COLUMNS:,} columns. Export only those that are needed.")
-    # Its first row would otherwise be offered as the columns' names.
-    if sum(map(is_numeral, header)) * 4 > len(header):
-        raise BadInput(f"{source.name} seems to have no header. Add a row of names.")
-    draft = draft_plan(source, model)
+    source = _opened(path, list(wanted), plan.sheet)
+    other = (
+        _opened(events, [name for name in (plan.encounter, plan.onset) if name], plan.sheet)
+        if events
+        else None
+    )
+    draft = draft_plan(source, model, events=other)
     drafted = Plan.parse(tomllib.loads(draft), "The draft")
+    tables = [source, other] if other else [source]
+    header = [name for table in tables for name in _headings(table)]
     found = {
         name: header[at[0]]
         for name, units in (_wanted(model, drafted) | wanted).items()
@@ -64,20 +67,38 @@ def _survey(path: Path, model: Manifest | None, plan: Plan) -> Survey:
     }
     roles = (plan.patient, plan.encounter, drafted.patient, drafted.encounter)
     ids = {found.get(name) for name in roles if name}
-    names = [name for name in header if name and len(positions_of(name, header)) == 1]
-    columns = Layout(source, Plan(), names).sample(ROWS_SAMPLED)
+    described: dict[str, Column] = {}
+    for table in tables:
+        names = [name for name in unrepeated(_headings(table)) if name not in described]
+        columns = Layout(table, Plan(), names).sample(ROWS_SAMPLED)
+        described |= {name: Column(name=name) if name in ids else _describe(columns, name) for name in names}
     return Survey(
         draft=draft,
         guesses=drafted,
-        columns=tuple(Column(name=name) if name in ids else _describe(columns, name) for name in names),
+        columns=tuple(described.values()),
+        event_columns=tuple(unrepeated(_headings(other))) if other else (),
         found=found,
         sheet=source.sheet if isinstance(source, Workbook) else None,
     )
 
 
+def _opened(path: Path, wanted: Sequence[str], sheet: str | None) -> Source:
+    source = open_source(path, wanted, sheet)
+    if len(source.header) > MOST_COLUMNS:
+        raise BadInput(f"{source.name} has over {MOST_COLUMNS:,} columns. Export only those that are needed.")
+    # Its first row would otherwise be offered as the columns' names.
+    if sum(map(is_numeral, source.header)) * 4 > len(source.header):
+        raise BadInput(f"{source.name} seems to have no header. Add a row of names.")
+    return source
+
+
+def _headings(source: Source) -> list[str]:
+    return [" ".join(name.split()) for name in source.header]
+
+
 def _wanted(model: Manifest | None, plan: Plan) -> dict[str, list[str]]:
     """Each name that may be a heading, and the units that may follow it."""
-    names = [*planned_columns(plan), *(entry.column for entry in plan.columns.values())]
+    names = [*planned_columns(plan), plan.onset, *(entry.column for entry in plan.columns.values())]
     if model:
         names += [model.outcome.column, model.patient, model.encounter, model.time, *model.subgroups]
         names += [model.vendor.score] if model.vendor else []
@@ -109,6 +130,7 @@ def _describe(columns: Columns, name: str) -> Column:
             if len(numbers := numbers[np.isfinite(numbers)]) >= FEWEST_SHARING:
                 median = float(f"{np.median(numbers):.2g}")
                 asks += ["scale"] if numbers.min() < 0 or numbers.max() > 1 else []
+                asks += ["score_range"] if likely_codes(cells, numbers).any() else []
     codes = tuple(_code(label) for label in labels if label)
     return Column(name=name, codes=codes, median=median, groups=groups, asks=tuple(asks))
 

@@ -122,7 +122,8 @@ def _seen(study: Study) -> list[str]:
 def _reference_name(reference: "Data | None") -> str:
     if reference is None:
         return "the training population"
-    return Path(reference).name if isinstance(reference, str | Path) else "the reference cohort"
+    path = Path(reference) if isinstance(reference, str) else reference  # an upload's has a name of its own
+    return path.name if isinstance(path, Path) else "the reference cohort"
 
 
 def notes_on_reading(study: Study) -> list[str]:

@@ -12,7 +12,7 @@ TRUTHS = dict.fromkeys(("1", "true", "t", "yes", "y"), 1.0) | dict.fromkeys(
     ("0", "false", "f", "no", "n"), 0.0
 )
 _NOTHING = BLANKS - {"na", "-"}
-_NEEDLESS_END = re.compile(r"(.*[a-z]{2})\.|(-?\d+)[.,]0+")
+_NEEDLESS_END = re.compile(r"(.*[a-z]{2})\.|(-?\d+)(?:[.,]0+)?(?:e\+00)?")
 
 
 def label_key(label: str) -> str:

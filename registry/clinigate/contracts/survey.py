@@ -7,7 +7,7 @@ from pydantic import Field
 from clinigate.contracts.documents import Document
 from clinigate.contracts.plan import Plan
 
-Question = Literal["date_order", "decimal", "scale"]
+Question = Literal["date_order", "decimal", "scale", "score_range"]
 
 
 class Code(Document):
@@ -31,6 +31,8 @@ class Survey(Document):
     """As `clinigate plan init` writes it."""
     guesses: Plan
     columns: tuple[Column, ...] = ()
+    event_columns: tuple[str, ...] = ()
+    """The names of those that a file of events has."""
     found: dict[str, str] = {}
     """The heading that each name in a plan or manifest matches."""
     sheets: tuple[str, ...] = ()

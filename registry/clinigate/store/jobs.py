@@ -23,6 +23,7 @@ from clinigate.store.tables import jobs
 State = Literal["uploading", "queued", "running", "needs_mapping", "done", "failed", "cancelled", "expired"]
 Step = Literal["drafting", "reading", "analysing", "reporting"]
 OPEN: tuple[State, ...] = ("uploading", "queued", "running", "needs_mapping")
+OTHER_FILES = ("events", "reference", "measurements")
 MOST_OPEN = 20
 MOST_TRIES = 3
 LONGEST_RUN = timedelta(hours=1)
@@ -39,6 +40,8 @@ class Job:
     created_by: str
     file_name: str
     """A label. It is never part of a path."""
+    other_files: dict[str, str]
+    """The label of each of `OTHER_FILES` that came with the cohort."""
     state: State
     step: Step | None
     model: str | None
@@ -83,8 +86,8 @@ class Jobs:
         """Everything in it is deleted when the job ends."""
         return self._uploads / job.id
 
-    def upload(self, job: Job) -> Path:
-        return self.workspace(job) / "cohort"
+    def upload(self, job: Job, part: str = "file") -> Path:
+        return self.workspace(job) / part
 
     def survey(self, job: Job) -> Path:
         return self.workspace(job) / "survey.json"
@@ -118,6 +121,7 @@ class Jobs:
             key_id=key.id,
             created_by=key.name,
             file_name=file_name,
+            other_files={},
             state="uploading",
             run=0,
             interruptions=0,

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from sqlalchemy import Connection
 
+from clinigate.cohorts import Measured
 from clinigate.cohorts.surveys import survey_file
 from clinigate.contracts.errors import BadInput, Refused, StoreUnavailable
 from clinigate.contracts.files import replacing
@@ -26,6 +27,12 @@ class _Upload(type(Path())):  # type: ignore[misc]  # Path itself takes subclass
     """Our own path, which messages and the report call by the client's name for it."""
 
     label = ""
+
+    @classmethod
+    def called(cls, label: str, path: Path) -> Path:
+        upload = cls(path)
+        upload.label = label
+        return upload
 
     @property
     def name(self) -> str:
@@ -52,8 +59,8 @@ class Run:
         self.jobs, self.job, self.model = jobs, job, job.model
         self.plan = Plan.model_validate(job.plan or {})
         self.out = jobs.workspace(job) / f"run-{job.run}"
-        self.upload = _Upload(jobs.upload(job))
-        self.upload.label = job.file_name
+        labels = {"file": job.file_name} | job.other_files
+        self.files = {part: _Upload.called(label, jobs.upload(job, part)) for part, label in labels.items()}
 
     def run(self) -> None:
         try:
@@ -74,9 +81,16 @@ class Run:
         store = self.jobs.store
         # `validate` opens the site for itself, and this process runs no other job.
         os.environ["CLINIGATE_ACTOR"] = str(self.job.confirmed_by)
+        cohort, measurements = self.files["file"], self.files.get("measurements")
         try:
             result = validate(
-                self.upload, model=self.model, plan=self.plan, home=store.settings.home, job=self
+                Measured(cohort, measurements) if measurements else cohort,
+                events=self.files.get("events"),
+                reference=self.files.get("reference"),
+                model=self.model,
+                plan=self.plan,
+                home=store.settings.home,
+                job=self,
             )
         except BadInput as error:
             return self._without_paths(error)
@@ -90,7 +104,7 @@ class Run:
         self.step("drafting")
         registry = Registry(self.jobs.store)
         manifest = registry.manifest(registry.find(self.model)) if self.model else None
-        survey = survey_file(self.upload, manifest, self.plan)
+        survey = survey_file(self.files["file"], manifest, self.plan, self.files.get("events"))
         with replacing(self.jobs.survey(self.job)) as file:
             file.write(
                 survey.model_copy(update={"problem": problem or survey.problem}).model_dump_json().encode()

@@ -13,6 +13,7 @@ jobs = Table(
     Column("key_id", Whole, ForeignKey("api_keys.id"), nullable=False),
     Column("created_by", Text, nullable=False),
     Column("file_name", Text, nullable=False),
+    Column("other_files", Json, nullable=False),
     Column("state", Text, nullable=False, index=True),
     Column("step", Text),
     Column("model", Text),

@@ -20,6 +20,7 @@ DOWNLOADS = {
     "report.html": "text/html",
     "report.json": "application/json",
     "left-out.csv": "text/csv",
+    "left-out-events.csv": "text/csv",
     "plan.toml": "application/toml",
 }
 _HEADERS = {
@@ -76,8 +77,10 @@ def download(jobs: Jobs, job_id: str, name: str, key: Key, *, save: bool = False
         text = toml_document(Plan.model_validate(job.plan).model_dump(exclude_defaults=True))
         saved = {"content-disposition": f'attachment; filename="{name}"'}
         return Response(text.encode(), media_type=DOWNLOADS[name], headers=_HEADERS | saved)
+    if name == "left-out-events.csv" and "events" not in job.other_files:
+        raise NotFound("This job had no file of events.")
     path = result_file(jobs, job, name)
-    if name == "left-out.csv":
+    if name.startswith("left-out"):
         _note(jobs, job, key, "export rows left out")
     disposition: Any = "attachment" if save else "inline"
     return File(

@@ -13,6 +13,9 @@ from clinigate.store import jobs
 
 class NewJob(BaseModel):
     file: bytes = Field(description="The cohort. Its name is only a label.")
+    events: bytes | None = Field(None, description="For repeated scores: every encounter, and its onset.")
+    reference: bytes | None = Field(None, description="A cohort to measure drift against.")
+    measurements: bytes | None = Field(None, description="The long table, for a model of timed measurements.")
     model: str | None = Field(None, description="NAME or NAME@VERSION. Leave it out for scores in the file.")
     score: str | None = Field(None, description="The column of anyone's scores.")
     outcome: str | None = Field(None, description="The column of outcomes.")
@@ -26,6 +29,7 @@ class Job(BaseModel):
     state: jobs.State
     step: jobs.Step | None = Field(description="What a running job is doing.")
     file_name: str
+    other_files: dict[str, str] = Field(description="The names of `events`, `reference` and `measurements`.")
     model: str | None
     created_by: str
     confirmed_by: str | None
@@ -52,6 +56,7 @@ class Mapping(BaseModel):
     draft: str = Field(description="TOML, as `plan init` writes it. CHECK and CHOOSE mark what to settle.")
     columns: tuple[Column, ...]
     sheets: tuple[str, ...]
+    event_columns: tuple[str, ...] = Field(description="Those of `columns` that are in `events`.")
 
 
 def _from_toml(plan: Any) -> Any:

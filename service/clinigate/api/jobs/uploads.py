@@ -5,7 +5,7 @@ import os
 import re
 import shutil
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Collection
 from contextlib import ExitStack, suppress
 from typing import BinaryIO
 
@@ -23,13 +23,15 @@ from clinigate.contracts.documents import read_toml
 from clinigate.contracts.errors import BadInput, Refused, StoreUnavailable
 from clinigate.contracts.files import replacing
 from clinigate.contracts.imaging import NO_UPLOADS
+from clinigate.contracts.manifest import Manifest
 from clinigate.contracts.plan import Plan
-from clinigate.registry import Registry
-from clinigate.store.jobs import LONGEST_SILENCE, Job, Jobs, Superseded
+from clinigate.registry import Registry, Version
+from clinigate.store.jobs import LONGEST_SILENCE, OTHER_FILES, Job, Jobs, Superseded
 from clinigate.store.keys import Key
 
 Fields = dict[str, str]
 FIELDS = ("model", "score", "outcome", "plan", "token")
+FILES = ("file", *OTHER_FILES)
 LONGEST_NAME = 120
 SPARE_DISK = 200_000_000  # so that no upload stops the prediction log
 HEARTBEAT_SECONDS = 10
@@ -67,14 +69,14 @@ def check_rival(caller: Key, plan: Plan) -> None:
 
 def _queue(upload: "_Upload", registry: Registry, run_plan: bool) -> Job:
     fields, job = upload.fields, upload.job
-    if job is None or not upload.size:
+    if job is None or "file" not in upload.filled:
         upload.admit(fields)
         raise BadInput("No cohort came, or it was empty. Send a table of past patients as `file`.")
+    others = {part: label for part, label in upload.labels.items() if part != "file"}
+    if empty := others.keys() - upload.filled:
+        raise BadInput(f"`{empty.pop()}` is empty. Export it again.")
     version = find_version(registry, fields["model"], upload.key) if fields.get("model") else None
-    if version and registry.manifest(version).imaging:
-        raise BadInput(NO_UPLOADS.format(version))
-    if version and fields.get("score") and not registry.manifest(version).vendor:
-        raise BadInput(f"{version} scores the file itself. Give `model` or `score`, but not both.")
+    _check_fit(version, version and registry.manifest(version), {*others, *filter(fields.get, ["score"])})
     columns = {name: fields[name] for name in ("score", "outcome") if fields.get(name)}
     plan = Plan.parse(read_toml(fields.get("plan", ""), "The plan") | columns, "The plan")
     check_rival(upload.key, plan)
@@ -82,10 +84,23 @@ def _queue(upload: "_Upload", registry: Registry, run_plan: bool) -> Job:
     return upload.jobs.change(
         job,
         state="queued",
+        file_name=upload.labels["file"],
+        other_files=others,
         model=str(version) if version else None,
         plan=plan.model_dump(mode="json", exclude_defaults=True),
         confirmed_by=upload.key.name if run_plan and "plan" in fields else None,
     )
+
+
+def _check_fit(version: Version | None, manifest: Manifest | None, sent: Collection[str]) -> None:
+    """What no mapping could mend afterwards."""
+    if manifest and manifest.imaging:
+        raise BadInput(NO_UPLOADS.format(version))
+    for part in ("score", "events"):
+        if manifest and not manifest.vendor and part in sent:
+            raise BadInput(f"{version} scores the file itself. Give `model` or `{part}`, but not both.")
+    if manifest and manifest.series and "measurements" not in sent:
+        raise BadInput(f"{version} takes timed measurements. Send their table too, as `measurements`.")
 
 
 class _Upload:
@@ -94,6 +109,8 @@ class _Upload:
         self.megabytes = jobs.store.settings.upload_mb
         self.fields: Fields = {}
         self.job: Job | None = None
+        self.labels: dict[str, str] = {}
+        self.filled: set[str] = set()
         self.size = 0
         self._part = ""
         self._text = bytearray()
@@ -109,7 +126,7 @@ class _Upload:
         envelope, received = 2 * LARGEST_FIELD, 0
         self._check_size((request.content_length or 0) - envelope)
         try:
-            parser = PushMultipartParser(options.get("boundary", ""), max_segment_count=len(FIELDS) + 1)
+            parser = PushMultipartParser(options.get("boundary", ""), max_segment_count=len(FIELDS + FILES))
             async for chunk in _chunks(request):
                 self._check_size((received := received + len(chunk)) - envelope)
                 await asyncio.to_thread(self._take, parser, chunk)
@@ -120,7 +137,7 @@ class _Upload:
         if size > self.megabytes * 1_000_000:
             raise Problem(
                 413,
-                f"The file is over this server's limit of {self.megabytes:,} MB. Compress it with gzip, "
+                f"The upload is over this server's limit of {self.megabytes:,} MB. Compress it with gzip, "
                 "save it as Parquet, or export fewer columns.",
             )
 
@@ -128,7 +145,7 @@ class _Upload:
         for event in parser.parse(chunk):
             if isinstance(event, MultipartSegment):
                 self._begin(event)
-            elif event and self._part == "file":
+            elif event and self._part in FILES:
                 self._write(event)
             elif event:
                 self._text += event
@@ -136,33 +153,42 @@ class _Upload:
                     raise Problem(
                         413, f"`{self._part}` is over {LARGEST_FIELD:,} bytes. Is it the right file?"
                     )
-            elif self._part != "file":
+            elif self._part not in FILES:
                 self.fields[self._part] = self._text.decode("utf-8-sig").strip()
 
     def _begin(self, part: MultipartSegment) -> None:
-        self._part, self._text = part.name, bytearray()
-        if part.name in self.fields or (part.name == "file" and self.job):
+        self._part, self._text, self._file = part.name, bytearray(), None
+        if part.name in self.fields or part.name in self.labels:
             raise BadInput(f"`{part.name}` was sent twice. Send one.")
-        if part.name == "file":
+        if part.name not in FIELDS + FILES:
+            names = ", ".join(name for name in FILES + FIELDS if name != "token")
+            raise BadInput(f"{part.name[:40]!r} is not a field. They are: {names}.")
+        # A browser sends a part with no name and no content for a file that was not chosen.
+        if part.name == "file" or (part.name in FILES and part.filename):
+            self._open(_label(part.filename or ""))
+
+    def _open(self, label: str) -> BinaryIO:
+        if self.job is None:
             self.admit(self.fields)
             try:
-                self.job = self.jobs.begin(self.key, _label(part.filename or ""))
+                self.job = self.jobs.begin(self.key, label)
             except Refused as error:
                 raise Problem(429, str(error)) from None
-            self._file = self.files.enter_context(replacing(self.jobs.upload(self.job)))
-        elif part.name not in FIELDS:
-            raise BadInput(f"{part.name[:40]!r} is not a field. Send file, model, score, outcome or plan.")
+        self.labels[self._part] = label
+        self._file = self.files.enter_context(replacing(self.jobs.upload(self.job, self._part)))
+        return self._file
 
     def _write(self, chunk: bytes) -> None:
+        file = self._file or self._open(self._part)
         assert self.job
-        assert self._file
+        self.filled.add(self._part)
         self.size += len(chunk)
         self._check_size(self.size)
         if shutil.disk_usage(self.jobs.store.settings.home).free < SPARE_DISK:
             raise Problem(507, "The server's disk is nearly full. Ask whoever runs it to make room.")
-        self._file.write(chunk)
+        file.write(chunk)
         if time.monotonic() - self._beat > HEARTBEAT_SECONDS:
-            os.fsync(self._file.fileno())  # one long sync at the end would hold up the log's
+            os.fsync(file.fileno())  # one long sync at the end would hold up the log's
             self.job, self._beat = self.jobs.change(self.job), time.monotonic()
 
 

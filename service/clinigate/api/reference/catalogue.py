@@ -58,6 +58,7 @@ _LOCALIZATION = (
             ("report.html", "getReport", "The report."),
             ("report.json", "getResult", "The result, as `validate --json` gives it."),
             ("left-out.csv", "getRowsLeftOut", "The line of each row left out, and why."),
+            ("left-out-events.csv", "getEventsLeftOut", "Likewise for the file of events."),
             ("plan.toml", "getPlan", "The plan, for `validate --plan`."),
         )
     ),

@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any
 
 from clinigate.contracts.documents import read_toml
+from clinigate.contracts.errors import BadInput
 from clinigate.contracts.inputs import Input
 from clinigate.contracts.manifest import Manifest
 from clinigate.contracts.plan import Plan
@@ -32,18 +33,29 @@ class MappingForm:
 
     @cached_property
     def inputs(self) -> dict[str, Input]:
-        return {spec.name: spec for spec in self.manifest.plain_inputs} if self.manifest else {}
+        read = self.manifest.plain_inputs if self.manifest and not self.repeated else ()
+        return {spec.name: spec for spec in read}
+
+    @property
+    def repeated(self) -> bool:
+        """Whether the scores came with a file of events, whose onsets take the outcome's place."""
+        return bool(self.survey.event_columns)
 
     @cached_property
     def roles(self) -> dict[str, str | None]:
         """Each role that needs a column, and the manifest's name for it."""
         model = self.manifest
-        if not model:
-            return dict.fromkeys(["score", "outcome", "patient", "encounter", "time"])
-        ids = {"patient": model.patient, "encounter": model.encounter, "time": model.time}
-        return (
-            ({"score": model.vendor.score} if model.vendor else {}) | {"outcome": model.outcome.column} | ids
-        )
+        roles: dict[str, str | None] = {}
+        if not model or model.vendor:
+            roles["score"] = model.vendor.score if model and model.vendor else None
+        roles |= {"onset": None} if self.repeated else {"outcome": model.outcome.column if model else None}
+        return roles | {role: getattr(model, role, None) for role in ("patient", "encounter", "time")}
+
+    @property
+    def takes_range(self) -> bool:
+        """A registered vendor's scale or range may already say which scores are possible."""
+        vendor = self.manifest.vendor if self.manifest else None
+        return not self.manifest or bool(vendor and vendor.scale == "points" and not vendor.range)
 
     @property
     def expected_groups(self) -> list[str]:
@@ -97,6 +109,7 @@ class MappingForm:
                 values[f"group:{name if name in self.inputs else self.survey.found.get(name, name)}"] = "yes"
         thresholds = rest.pop("thresholds", self._usual_thresholds())
         values["thresholds"] = ", ".join(str(at).removesuffix(".0") for at in thresholds)
+        values["score_range"] = " to ".join(f"{end:.15g}" for end in rest.pop("score_range", ()))
         rest["columns"] = {name: entry for name, entry in entries.items() if entry}
         return values | {"more": toml_document({name: value for name, value in rest.items() if value != {}})}
 
@@ -148,6 +161,7 @@ class MappingForm:
             "sheet": self.survey.sheet,
             "columns": {name: entry for name, entry in entries.items() if entry},
             "subgroups": list(dict.fromkeys([*expected, *named])),
+            "score_range": _range(values.get("score_range", "")),
             "thresholds": _thresholds(values.get("thresholds", "")),
         }
         return Plan.parse(
@@ -184,6 +198,14 @@ def _thresholds(text: str) -> list[str]:
     """As typed, for the test to read as it does `--threshold`. Only 0,2 is surely a decimal comma."""
     tidy = re.sub(r"\s+%", "%", re.sub(r"(?<![\d.])0,(?=\d)", "0.", text))
     return [typed.rstrip(",") for typed in re.split(r"[;\s]+", tidy) if typed.rstrip(",")]
+
+
+def _range(text: str) -> tuple[str, ...] | None:
+    if not text.strip():
+        return None
+    if not (ends := re.fullmatch(r"\s*(-?[\d.]+)\s*(?:to|[-\N{EN DASH}]|, |\s)\s*(-?[\d.]+)\s*", text)):
+        raise BadInput("Write the possible scores like 0 to 100.")
+    return ends.groups()
 
 
 def _merged(fields: Fields, more: Fields) -> Fields:

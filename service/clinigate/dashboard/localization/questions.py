@@ -12,6 +12,7 @@ _REMEDIES = {
     "decimal": r",? with --decimal or in a plan: .*",
     "positive": r",? with --positive or `positive` in a plan| Correct --positive\.",
     "scale": r",? with --scale or `scale` in a plan| Correct --scale or `scale` in a plan\.",
+    "score_range": r",? with --score-range LOW HIGH or `score_range` in a plan",
     "thresholds": r"--threshold (?=\d)",
     "sheet": r" with --sheet, or `sheet` in a plan",
 }
@@ -27,6 +28,8 @@ def explained(form: MappingForm, problem: str) -> tuple[str, str | None]:
         return f"{problem[: unit.start()]}Say which unit the file has.", f"unit:{unit[1]}"
     if "in a plan" in problem:
         return problem, "more"
+    if "possible score" in problem:
+        return problem, "score_range"
     if "threshold" in problem:
         return problem, "thresholds"
     return problem, next((f"column:{name}" for name in form.inputs if f"column {name}:" in problem), None)
@@ -36,6 +39,8 @@ def check(form: MappingForm, values: Values) -> None:
     """Refuse here what is plainly a slip, since a message from the test itself could quote an id."""
     uses = {role: f"the {role}" for role in form.roles} | {f"column:{name}": name for name in form.inputs}
     needed = {"score", "outcome", *(f"column:{name}" for name, spec in form.inputs.items() if spec.required)}
+    if form.repeated:
+        needed |= {"encounter", "time", "onset"}
     if form.manifest and form.manifest.quantity:
         needed.remove("outcome")  # a site that does not measure still needs a reference for drift
     if lacking := [use for field, use in uses.items() if field in needed and not values.get(field)]:
@@ -67,10 +72,13 @@ def _needed(form: MappingForm, values: Values) -> Iterator[tuple[str, str]]:
     measured = form.manifest and form.manifest.quantity
     if not measured and any(code.reads_as is None for code in form.column(values, "outcome").codes):
         yield "positive", "outcome"
-    if "date_order" in form.column(values, "time").asks:
-        yield "date_order", "time"
+    for field in ("time", "onset"):
+        if "date_order" in form.column(values, field).asks:
+            yield "date_order", field
     if "scale" in form.column(values, "score").asks and not form.manifest:
         yield "scale", "score"
+    if "score_range" in form.column(values, "score").asks and form.takes_range:
+        yield "score_range", "score"
     for field in ("score", *(f"column:{name}" for name, spec in form.inputs.items() if spec.numeric)):
         if "decimal" in form.column(values, field).asks:
             yield "decimal", field

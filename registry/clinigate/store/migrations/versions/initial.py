@@ -359,6 +359,7 @@ def upgrade() -> None:
         sa.Column("key_id", WHOLE, nullable=False),
         sa.Column("created_by", sa.Text(), nullable=False),
         sa.Column("file_name", sa.Text(), nullable=False),
+        sa.Column("other_files", sa.Text(), nullable=False),
         sa.Column("state", sa.Text(), nullable=False),
         sa.Column("step", sa.Text(), nullable=True),
         sa.Column("model", sa.Text(), nullable=True),
