@@ -47,6 +47,17 @@ def test_a_span_comes_back_as_it_was_sent_in_order_of_time(site):
     assert log.read(0, MARCH).inputs.shape == (0, 4)
 
 
+def test_a_span_read_in_parts_loses_and_repeats_nothing(site, monkeypatch):
+    monkeypatch.setattr("clinigate.monitoring.feeds.reading.ROWS_A_PART", 1)
+    site.visits(*"ABC", as_of="2025-03-01")
+    site.visits("D", as_of="2025-03-02", attributes={"ward": "ICU"})
+    site.visits(*"EFG", as_of="2025-03-03")
+    site.visits("H", as_of="2025-03-04")
+    rows = site.log().read()
+    assert ("".join(rows.encounter), len(rows.inputs)) == ("abcdefgh", 8)
+    assert list(rows.attributes["ward"]) == ["", "", "", "ICU", "", "", "", ""]
+
+
 def test_a_shadow_has_the_live_risk_beside_it_and_its_failures_never_count(site):
     sdk.promote(register(intercept=-3.0, names=(*USUAL, "frailty")), "shadow")
     site.visits("A", inputs=PATIENT | {"frailty": 2})

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from clinigate import sdk
-from clinigate.cli.options import DAY, Attributes, DateOrder, PlanFile, Positive, Sheet, option
+from clinigate.cli.options import DAY, Attributes, DateOrder, Decimal, PlanFile, Positive, Sheet, option
 from clinigate.cli.output import (
     AsJson,
     print_json,
@@ -43,6 +43,7 @@ def import_(
     attribute: Attributes = None,
     sheet: Sheet = None,
     date_order: DateOrder = None,
+    decimal: Decimal = None,
     plan: PlanFile = None,
     as_json: AsJson = False,
 ) -> None:
@@ -63,6 +64,7 @@ def import_(
         attributes=attribute or (),
         sheet=sheet,
         date_order=date_order,
+        decimal=decimal,
         plan=plan,
     )
     if as_json:

@@ -49,6 +49,7 @@ def import_outcomes(
     attributes: Sequence[str] = (),
     sheet: str | None = None,
     date_order: str | None = None,
+    decimal: str | None = None,
     plan: Plan | Path | str | None = None,
     home: Home = None,
 ) -> OutcomesImported:
@@ -69,7 +70,7 @@ def import_outcomes(
     )
     registry = open_registry(home)
     version = registry.find(model)
-    plan = combine_plan(plan, positive=positive, sheet=sheet, date_order=date_order)
+    plan = combine_plan(plan, positive=positive, sheet=sheet, date_order=date_order, decimal=decimal)
     plan = plan.model_copy(update={"time_zone": plan.time_zone or registry.store.settings.time_zone})
     wanted = Wanted(
         plan.encounter if encounter is None else encounter,

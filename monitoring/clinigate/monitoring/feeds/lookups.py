@@ -54,18 +54,36 @@ _FOLLOWED = (
 _STORED = ", ".join(f"f.{name}" for name in ("id", "matched", *Statement._fields))
 _OF_STAY = "f.model = ? AND f.encounter = column1 AND f.patient BETWEEN column2 AND column3"
 _BY_STAY = f"CROSS JOIN followed f CROSS JOIN predictions p WHERE p.id = f.id AND {_OF_STAY}"
+_ANY_OF_STAY = f"{_BY_STAY} AND f.counts IN (FALSE, TRUE)"  # which lets the index go on to the patient
+_BY_ID = (
+    "CROSS JOIN predictions p CROSS JOIN followed f "
+    "WHERE p.prediction_id = column1 AND f.id = p.id AND p.model = ?"
+)
 
 
 def find_predictions(
     connection: Connection, model: str, stays: Collection[Stay], prediction_ids: Collection[str]
 ) -> dict[int, Followed]:
-    by_id = (
-        "CROSS JOIN predictions p CROSS JOIN followed f "
-        "WHERE p.prediction_id = column1 AND f.id = p.id AND p.model = ?"
-    )
+    return _with_ids(connection, model, _ranges(stays), _ANY_OF_STAY, prediction_ids)
+
+
+def find_moments(
+    connection: Connection,
+    model: str,
+    moments: Collection[tuple[Stay, float]],
+    prediction_ids: Collection[str],
+) -> dict[int, Followed]:
+    """Only what a stay has at each time, so that its other scores cost nothing."""
+    keys = ((*key, as_of) for stay, as_of in moments for key in _ranges([stay]))
+    return _with_ids(connection, model, keys, f"{_ANY_OF_STAY} AND f.as_of = column4", prediction_ids)
+
+
+def _with_ids(
+    connection: Connection, model: str, keys: Iterable[tuple[Any, ...]], by_key: str, ids: Collection[str]
+) -> dict[int, Followed]:
     rows = chain(
-        _select(connection, _FOLLOWED, _ranges(stays), f"{_BY_STAY} AND f.counts IN (FALSE, TRUE)", model),
-        _select(connection, _FOLLOWED, zip(prediction_ids), by_id, model),
+        _select(connection, _FOLLOWED, keys, by_key, model),
+        _select(connection, _FOLLOWED, zip(ids), _BY_ID, model),
     )
     return {row[0]: Followed._make(row) for row in rows}
 
@@ -157,7 +175,7 @@ def _ranges(stays: Collection[Stay]) -> Iterator[tuple[str, str, str]]:
 
 
 def _select(
-    connection: Connection, columns: str, keys: Iterable[tuple[str, ...]], rest: str, *given: str
+    connection: Connection, columns: str, keys: Iterable[tuple[Any, ...]], rest: str, *given: str
 ) -> Iterator[Any]:
     """CROSS JOIN makes SQLite go from each key to its rows, and never scan the table."""
     wanted = list(set(keys))

@@ -152,8 +152,10 @@ def _answers(connection: Connection, prediction_ids: set[str]) -> set[tuple[Any,
     times = (at.timestamp() for name in prediction_ids for at in connection.scalars(logged, {"name": name}))
     wanted, found = {name.encode() for name in prediction_ids}, set()
     # An answer is kept within moments of its scoring, so an hour either way allows for any stall or clock.
-    for span in marks.merged((at - HOUR, at + HOUR) for at in times):
-        kept = select(*answers.primary_key, answers.c.body).where(answers.c.at.between(*map(instant, span)))
+    for start, end in marks.merged((at - HOUR, at + HOUR) for at in times):
+        kept = select(*answers.primary_key, answers.c.body).where(
+            answers.c.at.between(instant(start), instant(end))
+        )
         rows = connection.execute(kept)
         found |= {row[:2] for row in rows if not wanted.isdisjoint(_PREDICTION_ID.findall(row.body))}
     return found

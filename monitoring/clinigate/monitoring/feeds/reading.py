@@ -4,6 +4,7 @@ import json
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,7 @@ Floats = NDArray[np.float64]
 Mask = NDArray[np.bool_]
 Texts = NDArray[np.object_]
 
+ROWS_A_PART = 20_000
 _IN_SPAN = "f.model = ? AND f.version = ? AND f.as_of >= ? AND f.as_of < ?"
 _SAME_REQUEST = "SELECT l.id FROM predictions l WHERE l.prediction_id = p.prediction_id AND l.stage = 'live'"
 # A vendor's versions send their scores apart.
@@ -89,6 +91,14 @@ class VersionLog:
         return np.array(rows, float).reshape(-1)
 
     def read(self, start: float = -math.inf, end: float = math.inf) -> Predictions:
+        """A part at a time, since a row takes several times the memory before it is in arrays."""
+        later = f"SELECT as_of FROM followed f WHERE {_IN_SPAN} AND as_of > ? ORDER BY as_of LIMIT 1 OFFSET ?"
+        edges, terms = [start], self.terms()
+        while found := self._fetch(later, edges[-1], end, edges[-1], ROWS_A_PART):
+            edges.append(found[0][0])
+        return _joined([self._part(*span, terms) for span in pairwise([*edges, end])])
+
+    def _part(self, start: float, end: float, terms: Terms) -> Predictions:
         beside = _SAME_MOMENT if self.manifest.vendor else _SAME_REQUEST
         query = (
             "SELECT f.as_of, p.risk, p.flagged, p.stage = 'live', live.risk, live.flagged, "
@@ -103,7 +113,6 @@ class VersionLog:
             np.array(column, float) for column in columns[:8]
         )
         patient, encounter = (np.array(column, object) for column in columns[9:11])
-        terms = self.terms()
         declared = (_inside(time, terms.declared) & (encounter != "")) | _inside(
             time, terms.declared_by_prediction
         )
@@ -131,6 +140,16 @@ class VersionLog:
     def _fetch(self, query: str, *values: float) -> list[Any]:
         with self._store.connect() as connection:
             return fetch(connection, query, self.version.model, self.version.version, *values)
+
+
+def _joined(parts: Sequence[Predictions]) -> Predictions:
+    arrays = [name for name in vars(parts[0]) if name != "attributes"]
+    attributes = {
+        name: np.concatenate([part.attributes.get(name, np.full(len(part), "", object)) for part in parts])
+        for name in dict.fromkeys(name for part in parts for name in part.attributes)
+    }
+    joined = {name: np.concatenate([getattr(part, name) for part in parts]) for name in arrays}
+    return Predictions(**joined, attributes=attributes)
 
 
 def _inside(times: Floats, spans: Sequence[Span]) -> Mask:

@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 from typing import Literal, NamedTuple
 from zoneinfo import ZoneInfo
 
+import numpy as np
 from sqlalchemy import Connection
 
 from clinigate.monitoring.feeds.clock import DAY
@@ -62,16 +63,20 @@ def receive(
 def examine(store: Store, model: str, statements: Sequence[Statement]) -> list[Receipt | Rejection]:
     """What would become of each. Nothing is kept."""
     catch_up(store)
-    results, same_as = _among_themselves(statements)
-    pending = [place for place in range(len(statements)) if place not in results and place not in same_as]
+    faults, same_as = _among_themselves(statements)
+    results: list[Receipt | Rejection] = [Receipt("new")] * len(statements)
+    for place, fault in faults.items():
+        results[place] = fault
     with store.connect() as connection:
-        for start in range(0, len(pending), ROWS_A_STEP):
-            part = {NEW_IDS + place: statements[place] for place in pending[start : start + ROWS_A_STEP]}
-            results |= _against_the_store(connection, model, part, store.settings.zone)
+        for start in range(0, len(statements), ROWS_A_STEP):
+            part = enumerate(statements[start : start + ROWS_A_STEP], start)
+            new = {NEW_IDS + at: said for at, said in part if at not in faults and at not in same_as}
+            for place, result in _against_the_store(connection, model, new, store.settings.zone).items():
+                results[place] = result
     for place, other in same_as.items():
         result = results[other]
         results[place] = result._replace(status="duplicate") if isinstance(result, Receipt) else result
-    return [results[place] for place in range(len(statements))]
+    return results
 
 
 def keep(
@@ -102,11 +107,15 @@ def _among_themselves(
     """Those that are at fault, and for each that only repeats another, that one's place."""
     faults: dict[int, Receipt | Rejection] = {}
     by_subject: dict[tuple[str, ...], list[int]] = defaultdict(list)
+    # Most subjects come once, and a list for each would outweigh the statements.
+    hashes = np.fromiter((hash(said[:3]) for said in statements), np.int64)
+    _, subjects, counts = np.unique(hashes, return_inverse=True, return_counts=True)
+    repeated = (counts > 1)[subjects].tolist()
     tomorrow = time.time() + DAY
     for place, said in enumerate(statements):
         if fault := _fault(said, tomorrow):
             faults[place] = fault
-        else:
+        elif repeated[place]:
             by_subject[said[:3]].append(place)
     same_as: dict[int, int] = {}
     for places in (places for places in by_subject.values() if len(places) > 1):

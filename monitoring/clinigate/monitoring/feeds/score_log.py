@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from clinigate.contracts.spelling import fold_id
 from clinigate.monitoring.feeds.following import catch_up
-from clinigate.monitoring.feeds.lookups import find_predictions
+from clinigate.monitoring.feeds.lookups import find_moments
 from clinigate.store import predictions
 from clinigate.store.database import Store
 from clinigate.store.predictions import Logged
@@ -15,8 +15,9 @@ def log_new(store: Store, rows: Sequence[Logged]) -> tuple[int, set[str]]:
     catch_up(store)
     stays = [(fold_id(row.encounter_id), fold_id(row.patient_id)) for row in rows]
     ids = {row.prediction_id for row in rows}
+    moments = {(stay, row.as_of) for row, stay in zip(rows, stays, strict=True) if stay[0]}
     with store.connect() as connection:
-        found = find_predictions(connection, rows[0].model, {stay for stay in stays if stay[0]}, ids)
+        found = find_moments(connection, rows[0].model, moments, ids)
     earlier = [row for row in found.values() if row.version == rows[0].version]
     risks = {row.prediction_id: row.risk for row in earlier}
     # One that came by HTTP, or in a file with other columns of ids, has another prediction id.
