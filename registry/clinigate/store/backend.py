@@ -11,6 +11,8 @@ from clinigate.contracts.errors import ClinigateError
 
 Held = Callable[[], bool]
 """Whether a lock is still ours."""
+Insert = tuple[str, Sequence[Any]]
+"""A statement and its values."""
 
 
 class Backend(ABC):
@@ -35,6 +37,10 @@ class Backend(ABC):
 
     @abstractmethod
     def insert_directly(self, statement: str, values: Sequence[Any]) -> None: ...
+
+    def insert_at_once(self, inserts: Sequence[Insert]) -> bool:
+        """Commit them all, or none if that fails or means waiting for another writer or for a network."""
+        return False
 
     @abstractmethod
     def await_log(self, connection: Connection) -> None:

@@ -1,18 +1,20 @@
 """The prediction log, and the answers kept for retries. Both are patient data."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cache
 from itertools import chain
 from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, select
 
+from clinigate.store.backend import Insert
 from clinigate.store.database import Store
 from clinigate.store.sql import execute
 from clinigate.store.tables import answers, predictions
 
 ROWS_A_STATEMENT = 256
+ROWS_AT_ONCE = 128
 
 
 class Logged(NamedTuple):
@@ -51,6 +53,9 @@ class Retry(NamedTuple):
     request_sha256: str
 
 
+_KEPT = (*Retry._fields, "at", "body")
+
+
 class Answer(NamedTuple):
     request_sha256: str
     body: bytes
@@ -66,30 +71,30 @@ class Entry(NamedTuple):
 
 def append(store: Store, entries: Sequence[Entry]) -> list[Answer | None]:
     """Log all entries with one sync. An entry whose key was used before is skipped, and gets that answer."""
-    rows = [row for entry in entries if entry.retry is None for row in entry.rows]
     retries = [entry.retry for entry in entries if entry.retry]
-    if not retries and len(rows) <= ROWS_A_STATEMENT:
-        # One statement is its own transaction, and gives up the interpreter's lock only once.
-        _insert(store.insert_directly, predictions.name, Logged._fields, rows)
+    if not retries and len(inserts := _inserts(entries)) <= 1:
+        for insert in inserts:  # one statement is its own transaction, and on PostgreSQL waits for no other
+            store.insert_directly(*insert)
         return [None] * len(entries)
 
     earlier: list[Answer | None] = []
-    kept: list[tuple[Any, ...]] = []
     with store.transaction() as connection:
         answered = _answers(connection, retries)
-        for entry_rows, body, retry in entries:
+        for rows, body, retry in entries:
             earlier.append(answered.get(retry[:2]) if retry else None)
-            if retry and entry_rows and not earlier[-1]:
+            if retry and rows and not earlier[-1]:
                 answered[retry[:2]] = Answer(retry.request_sha256, body)
-                kept.append((*retry, time.time(), body))
-                rows += entry_rows
-
-        def insert(statement: str, values: tuple[Any, ...]) -> None:
+        for statement, values in _inserts(
+            [new for new, seen in zip(entries, earlier, strict=True) if not seen]
+        ):
             execute(connection, statement, [values])
-
-        _insert(insert, answers.name, (*Retry._fields, "at", "body"), kept)
-        _insert(insert, predictions.name, Logged._fields, rows)
     return earlier
+
+
+def append_at_once(store: Store, entries: Sequence[Entry]) -> bool:
+    """As `append`, if they are few, none is a repeat, and nothing but the disk need be waited for."""
+    sizes = [len(entry.rows) for entry in entries]
+    return all(sizes) and sum(sizes) <= ROWS_AT_ONCE and store.backend.insert_at_once(_inserts(entries))
 
 
 def append_new(store: Store, rows: Sequence[Logged]) -> int:
@@ -103,7 +108,7 @@ def append_new(store: Store, rows: Sequence[Logged]) -> int:
 
 def keep_answer(store: Store, retry: Retry, body: bytes) -> None:
     """For a request that logs no prediction, such as an outcome."""
-    statement = _statement(answers.name, (*Retry._fields, "at", "body"), 1)
+    statement = _statement(answers.name, _KEPT, 1)
     with store.transaction() as connection:
         execute(connection, f"{statement} ON CONFLICT DO NOTHING", [(*retry, time.time(), body)])
 
@@ -130,15 +135,15 @@ def _answers(connection: Connection, retries: Sequence[Retry]) -> dict[tuple[int
     return found
 
 
-def _insert(
-    insert: Callable[[str, tuple[Any, ...]], object],
-    table: str,
-    columns: tuple[str, ...],
-    rows: Sequence[tuple[Any, ...]],
-) -> None:
-    for start in range(0, len(rows), ROWS_A_STATEMENT):
-        part = rows[start : start + ROWS_A_STATEMENT]
-        insert(_statement(table, columns, len(part)), tuple(chain.from_iterable(part)))
+def _inserts(entries: Sequence[Entry]) -> list[Insert]:
+    rows = [row for entry in entries for row in entry.rows]
+    kept = [(*retry, time.time(), body) for rows, body, retry in entries if retry and rows]
+    return [
+        (_statement(table, columns, len(part)), tuple(chain.from_iterable(part)))
+        for table, columns, found in ((answers.name, _KEPT, kept), (predictions.name, Logged._fields, rows))
+        for start in range(0, len(found), ROWS_A_STATEMENT)
+        for part in [found[start : start + ROWS_A_STATEMENT]]
+    ]
 
 
 @cache

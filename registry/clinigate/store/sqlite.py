@@ -12,7 +12,7 @@ from sqlalchemy import URL, Connection, PoolProxiedConnection, create_engine, ev
 from sqlalchemy.exc import DBAPIError
 
 from clinigate.contracts.errors import ClinigateError, StoreUnavailable
-from clinigate.store.backend import Backend, Held
+from clinigate.store.backend import Backend, Held, Insert
 
 FILE = "clinigate.db"
 SECONDS_TO_SWITCH = 30
@@ -60,6 +60,24 @@ class SQLite(Backend):
     @cached_property
     def _direct(self) -> PoolProxiedConnection:
         return self.engine.raw_connection()
+
+    def insert_at_once(self, inserts: Sequence[Insert]) -> bool:
+        try:
+            with self._impatient as connection:
+                if len(inserts) > 1:
+                    connection.execute("BEGIN IMMEDIATE")
+                for statement, values in inserts:
+                    connection.execute(statement, values)
+        except sqlite3.Error:
+            return False
+        return True
+
+    @cached_property
+    def _impatient(self) -> sqlite3.Connection:
+        connection = sqlite3.connect(self.name, timeout=0, isolation_level=None, cached_statements=512)
+        _configure(connection, None)
+        connection.execute("PRAGMA wal_autocheckpoint = 0")
+        return connection
 
     def await_log(self, connection: Connection) -> None:
         """It has one writer at a time, so ids appear in order."""

@@ -33,6 +33,11 @@ def check_model(caller: Key, model: str) -> None:
         raise Problem(403, f"{caller.name} may use only {', '.join(caller.models or ())}.")
 
 
+def _bearer(authorization: bytes) -> bytes | None:
+    scheme, _, secret = authorization.partition(b" ")
+    return secret.strip() if scheme.lower() == b"bearer" else None
+
+
 class Access:
     def __init__(self, store: Store, limits: Limits) -> None:
         self._limits = limits
@@ -57,30 +62,38 @@ class Access:
         async with self._reading:
             await asyncio.to_thread(self._read)
 
+    def known(self, authorization: bytes) -> Key | None:
+        """The holder of a good key, or of a good token that has been seen before."""
+        if (secret := _bearer(authorization)) is None:
+            return None
+        sha256 = key_hash(secret)
+        caller = self._keys.get(sha256)
+        if caller is None and ((caller := self._tokens.get(sha256)) is None or caller.id in self._shut_out):
+            return None
+        return None if caller.expires_at and caller.expired else caller
+
     async def caller(self, authorization: bytes, roles: Collection[Role] | None = None) -> Key:
-        scheme, _, key = authorization.partition(b" ")
-        if scheme.lower() != b"bearer":
-            raise Problem(401, "Send `Authorization: Bearer KEY`, with a key from `clinigate keys create`.")
-        sha256 = key_hash(key.strip())
-        caller = self._keys.get(sha256) or await self._other(key.strip(), sha256)
-        if caller.expires_at and caller.expired:
-            raise Problem(401, "This key has expired. Make another with `clinigate keys create`.")
+        caller = self.known(authorization) or await self._other(authorization)
         self._limits.admit(caller.id)
         if caller.role not in (roles := roles or MAY_CALL):
             raise Problem(403, f"This key's role is {caller.role}; this route needs {' or '.join(roles)}.")
         return caller
 
-    async def _other(self, secret: bytes, sha256: str) -> Key:
+    async def _other(self, authorization: bytes) -> Key:
+        if (secret := _bearer(authorization)) is None:
+            raise Problem(401, "Send `Authorization: Bearer KEY`, with a key from `clinigate keys create`.")
+        sha256 = key_hash(secret)
         if b"." in secret:  # as every JWT has, and no key
-            caller = self._tokens.get(sha256)
-            if caller is None or caller.expired or caller.id in self._shut_out:
-                return await self._verified(secret.decode("latin-1"), sha256)
-            return caller
-        if not self._limits.failing():
-            await self.refresh()  # it may have been made this second
-        if sha256 not in self._keys:
+            caller: Key | None = await self._verified(secret.decode("latin-1"), sha256)
+        else:
+            if sha256 not in self._keys and not self._limits.failing():
+                await self.refresh()  # it may have been made this second
+            caller = self._keys.get(sha256)
+        if caller is None:
             raise Problem(401, "This key is unknown or revoked. Make one with `clinigate keys create`.")
-        return self._keys[sha256]
+        if caller.expired:
+            raise Problem(401, "This key has expired. Make another with `clinigate keys create`.")
+        return caller
 
     async def _verified(self, token: str, sha256: str) -> Key:
         # If the file changes meanwhile, what was verified under the old one is dropped with the old cache.

@@ -10,15 +10,17 @@ from litestar.di import Provide
 from litestar.types import ASGIApp, ControllerRouterHandler, Receive, Scope, Send
 from pydantic_core import to_json
 
-from clinigate.api.alert_routes import AlertRoutes
+from clinigate.api.express import express
 from clinigate.api.front import fronted, logged
-from clinigate.api.job_routes import JobRoutes
-from clinigate.api.outcome_routes import Outcomes
+from clinigate.api.jobs.routes import JobRoutes
+from clinigate.api.outcomes.routes import Outcomes
 from clinigate.api.predict_routes import predict_routes
 from clinigate.api.problems import MEDIA_TYPE
-from clinigate.api.routes import Open, WithKey
+from clinigate.api.routes.alerts import AlertRoutes
+from clinigate.api.routes.open import Open
+from clinigate.api.routes.reading import WithKey
+from clinigate.api.routes.stages import StageRoutes
 from clinigate.api.service import Service
-from clinigate.api.stage_routes import StageRoutes
 from clinigate.contracts.settings import Settings
 from clinigate.inference.runtime import Device
 
@@ -52,6 +54,7 @@ def create_app(settings: Settings, device: Device = "auto", more: Sequence[MoreR
     async def other(scope: Scope, receive: Receive, send: Send) -> None:
         if lifespan := "method" not in scope:  # its state is handed to `connections`
             scope["state"]["turned_away"] = service.metrics.turned_away
+            scope["state"]["express"] = None if settings.access_log else express(service)
         elif scope.get("method") == "HEAD" and scope["path"].startswith("/health"):
             scope = cast(Scope, {**scope, "method": "GET"})  # load balancers probe so; uvicorn drops the body
         await (litestar if lifespan else rest)(scope, receive, send)

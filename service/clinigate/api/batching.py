@@ -3,8 +3,7 @@
 import asyncio
 import time
 from collections import defaultdict
-from collections.abc import Sequence
-from functools import cached_property
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from pydantic_core import to_json
@@ -12,7 +11,7 @@ from pydantic_core import to_json
 from clinigate.api.deployments import Deployment
 from clinigate.api.log_writer import LogWriter
 from clinigate.api.metrics import Metrics
-from clinigate.api.problems import Problem, as_problem, logger
+from clinigate.api.problems import Problem, as_problem, log_without_values, logger
 from clinigate.api.scoring import Accepted, score
 from clinigate.contracts.errors import StoreUnavailable
 from clinigate.contracts.logs import REQUEST_ID
@@ -20,7 +19,6 @@ from clinigate.store.database import Store
 from clinigate.store.predictions import Answer, Entry, Retry
 
 LARGEST_BATCH = 256
-TURNS_TO_READ_A_REQUEST = 3
 UNREADY_SECONDS = 5
 
 
@@ -39,13 +37,9 @@ class Batcher:
     def __init__(self, store: Store, metrics: Metrics) -> None:
         self._writer = LogWriter(store)
         self._metrics = metrics
-        self._waiting: list[tuple[Job, asyncio.Future[Result], Any]] = []
+        self._waiting: list[tuple[Job, Callable[[Result], None], Any]] = []
         self._arrived = asyncio.Event()
         self._failed_at = -float("inf")
-
-    @cached_property
-    def _loop(self) -> asyncio.AbstractEventLoop:
-        return asyncio.get_running_loop()  # a system call each time
 
     @property
     def failing(self) -> bool:
@@ -54,10 +48,17 @@ class Batcher:
 
     def submit(self, job: Job) -> asyncio.Future[Result]:
         """Resolves once the prediction is on disk."""
-        future: asyncio.Future[Result] = self._loop.create_future()
-        self._waiting.append((job, future, REQUEST_ID.get()))
-        self._arrived.set()
+        future: asyncio.Future[Result] = asyncio.get_running_loop().create_future()
+        self.join(
+            job, lambda result: None if future.cancelled() else future.set_result(result), REQUEST_ID.get()
+        )
         return future
+
+    def join(self, job: Job, finish: Callable[[Result], None], request_id: Any) -> None:
+        """`finish` is called once the prediction is on disk."""
+        if not self._waiting:
+            self._arrived.set()
+        self._waiting.append((job, finish, request_id))
 
     async def run(self) -> None:
         with self._writer.running():
@@ -67,24 +68,25 @@ class Batcher:
                 batch, self._waiting = self._waiting[:LARGEST_BATCH], self._waiting[LARGEST_BATCH:]
                 if not self._waiting:
                     self._arrived.clear()
-                jobs, futures, request_ids = zip(*batch, strict=True)
+                jobs, finishes, request_ids = zip(*batch, strict=True)
                 REQUEST_ID.set(list(request_ids))
                 results: Sequence[Result]
                 try:
                     results = await self._process(jobs)
                 except Exception as error:  # noqa: BLE001  (every caller must get an answer)
                     results = [as_problem(error)] * len(batch)
-                for future, result in zip(futures, results, strict=True):
-                    if not future.cancelled():
-                        future.set_result(result)
+                for finish, result in zip(finishes, results, strict=True):
+                    try:
+                        finish(result)
+                    except Exception as error:  # noqa: BLE001  (if this loop ended, nobody would be answered)
+                        log_without_values(error)
 
     async def _gather(self) -> None:
         """Let requests that are already at the door join, for as long as each look finds more."""
         seen = 0
         while seen < len(self._waiting) < LARGEST_BATCH:
             seen = len(self._waiting)
-            for _ in range(TURNS_TO_READ_A_REQUEST):
-                await asyncio.sleep(0)
+            await asyncio.sleep(0)
 
     async def _process(self, jobs: Sequence[Job]) -> list[Result]:
         results: dict[int, Result] = {}

@@ -58,6 +58,8 @@ class Connections:
         protocol.refuse = self._refuse
         if over >= 0:
             protocol.app = self._full
+        else:
+            protocol.express = app_state["express"]
         return protocol
 
     def _sweep(self) -> None:
@@ -66,6 +68,7 @@ class Connections:
         connections: list[Any] = list(self._state.connections)
         crowded = len(connections) >= self._settings.connections
         for connection in connections:
+            connection.release()
             kind, progress = _waiting_for(connection)
             if kind is None:
                 self._waits.pop(connection, None)

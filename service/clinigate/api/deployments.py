@@ -4,6 +4,7 @@ import time
 from collections import defaultdict
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cached_property
 from zoneinfo import ZoneInfo
 
 from clinigate.api.problems import Problem, logger
@@ -41,6 +42,11 @@ class Deployment:
     @property
     def live(self) -> bool:
         return self.primary.promotion.stage == "live"
+
+    @cached_property
+    def vendors(self) -> bool:
+        """Whether it runs elsewhere, and its scores are sent here."""
+        return self.primary.model.manifest.vendor is not None
 
     def alone(self, version: str | None) -> "Deployment":
         """One of a vendor's versions, by default the primary. A score is that version's and no other's."""

@@ -61,6 +61,12 @@ class Limits:
             limit = f"{self._settings.requests_per_second:,g} requests a second"
             self._too_many("rate", f"This caller is over the limit of {limit}.", self._requests.wait(caller))
 
+    def let_through(self, caller: Hashable) -> bool:
+        """`admit` and `join_queue` at once or, where either would refuse, neither."""
+        through = self.places > 0 and self._requests.take(caller)
+        self.places -= through
+        return through
+
     def join_queue(self) -> None:
         if self.places < 1:
             self._shed()

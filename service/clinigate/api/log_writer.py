@@ -1,7 +1,8 @@
-"""The thread that waits for the disk, so that the event loop never does."""
+"""Writing to the log: on the event loop while that is quicker than waking a thread, and else on a thread."""
 
 import asyncio
 import threading
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from queue import SimpleQueue
@@ -11,6 +12,11 @@ from clinigate.store.database import Store
 from clinigate.store.predictions import Answer, Entry
 
 Written = asyncio.Future[list[Answer | None]]
+SLOW_SECONDS = 0.002
+RESTS_AFTER_SLOW = 20
+"""After a slow write, the thread takes over for this many times as long. So a slow disk seldom holds the loop."""
+MOST_IN_A_ROW = 200
+"""Only the thread's writes tidy up after earlier ones, which can take long."""
 
 
 class LogWriter:
@@ -19,6 +25,8 @@ class LogWriter:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._queue: SimpleQueue[tuple[Sequence[Entry], Written] | None] = SimpleQueue()
+        self._resting_until = 0.0
+        self._in_a_row = 0
 
     @contextmanager
     def running(self) -> Iterator[None]:
@@ -30,10 +38,20 @@ class LogWriter:
             self._queue.put(None)
             thread.join()
 
-    def append(self, entries: Sequence[Entry]) -> Written:
+    async def append(self, entries: Sequence[Entry]) -> list[Answer | None]:
+        """As `predictions.append`. Call it for one batch at a time."""
+        started = time.monotonic()
+        if started >= self._resting_until and self._in_a_row < MOST_IN_A_ROW:
+            logged = predictions.append_at_once(self._store, entries)
+            if (took := time.monotonic() - started) > SLOW_SECONDS:
+                self._resting_until = started + RESTS_AFTER_SLOW * took
+            if logged:
+                self._in_a_row += 1
+                return [None] * len(entries)
+        self._in_a_row = 0
         written: Written = asyncio.get_running_loop().create_future()
         self._queue.put((entries, written))
-        return written
+        return await written
 
     def _work(self) -> None:
         while job := self._queue.get():

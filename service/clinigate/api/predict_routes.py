@@ -7,30 +7,29 @@ from functools import partial
 from typing import Any
 
 from litestar.types import ASGIApp, Receive, Scope, Send
-from pydantic_core import to_json
 
 from clinigate.api.access import MAY_PREDICT
+from clinigate.api.batching import Result
 from clinigate.api.callers import id_for
-from clinigate.api.front import Header, security_headers
 from clinigate.api.images.shapes import PATH as IMAGE_PATH
 from clinigate.api.images.uploads import Uploads
 from clinigate.api.limits import REQUEST
-from clinigate.api.outcomes import OutcomeDesk
+from clinigate.api.outcomes.desk import OutcomeDesk
 from clinigate.api.predictor import Predictor
-from clinigate.api.problems import MEDIA_TYPE, Problem
+from clinigate.api.problems import Problem
+from clinigate.api.replies import Replies
 from clinigate.api.service import Service
+from clinigate.api.transport import SMALL_BODY, Headers
 from clinigate.contracts.imaging import LARGEST_FILE_MB
 from clinigate.contracts.logs import REQUEST_ID
 from clinigate.store.keys import Key
 from clinigate.store.predictions import Answer
 
 LARGEST_BODY_MB = {"/predict": 1, "/predict/batch": 16, "/scores": 1, "/scores/batch": 16, "/outcomes": 16}
-SMALL_BODY = 1 << 16
 LARGE_BODIES_AT_ONCE = 2
 SECONDS_TO_SEND = 25
 
 Respond = Callable[[bytes, Key, str | None], Awaitable[bytes | Answer]]
-Headers = dict[bytes, bytes]
 Answerer = Callable[[Headers, Receive, Key, str | None], Awaitable[bytes | Answer]]
 
 
@@ -73,10 +72,7 @@ def _of_film(uploads: Uploads) -> Answerer:
 
 
 def _route(path: str, answer: Answerer, service: Service) -> ASGIApp:
-    limits, always = service.limits, security_headers(service.store.settings)
-    answered = ((b"content-type", b"application/json"), *always)
-    replayed = (*answered, (b"idempotent-replayed", b"true"))
-    failed = ((b"content-type", MEDIA_TYPE.encode()), *always)
+    limits, replies = service.limits, Replies(path, service)
 
     async def handle(scope: Scope, receive: Receive, send: Send) -> None:
         started = time.perf_counter()
@@ -84,8 +80,7 @@ def _route(path: str, answer: Answerer, service: Service) -> ASGIApp:
         request_id = id_for(headers.get(b"x-request-id"))
         REQUEST_ID.set(request_id)
         REQUEST.set(scope)
-        status = 200
-        reply: tuple[Header, ...]
+        result: Result
         try:
             if scope.get("method") != "POST":
                 raise Problem(
@@ -99,12 +94,9 @@ def _route(path: str, answer: Answerer, service: Service) -> ASGIApp:
                 result = await answer(headers, receive, caller, key)
             finally:
                 limits.places += 1
-            body, reply = (result.body, replayed) if isinstance(result, Answer) else (result, answered)
         except Exception as error:  # noqa: BLE001  (every failure is answered as a problem document)
-            problem = limits.problem(error)
-            status, body = problem.status, to_json(problem.document())
-            reply = (*failed, *((name.encode(), value.encode()) for name, value in problem.headers.items()))
-        service.metrics.request_seconds(path, status).observe(time.perf_counter() - started)
+            result = limits.problem(error)
+        status, reply, body = replies.to(result, started)
         await send(
             {
                 "type": "http.response.start",

@@ -38,6 +38,16 @@ class Predictor:
         self._batches = Threads(1, "batches")
         self._alone = Threads(1, "alone")
 
+    def usual(self, body: bytes, caller: Key, idempotency_key: bytes | None) -> Unscored | None:
+        """The job that `one` would make, if it can be made at once. It counts nothing."""
+        key = None if idempotency_key is None else idempotency_key.decode("latin-1")
+        fields, retry = read_request(body, caller, key)
+        request = bodies.check(Single, fields)
+        deployment = self._service.deployments.by_name.get(request.model)
+        if deployment is None or request.explain or deployment.vendors or not caller.may_use(request.model):
+            return None
+        return Unscored(deployment, accept(deployment, request, caller.id), retry)
+
     async def one(self, body: bytes, caller: Key, idempotency_key: str | None) -> bytes | Answer:
         fields, retry = read_request(body, caller, idempotency_key)
         return await self.record(fields, caller, retry)
@@ -107,7 +117,7 @@ class Predictor:
     async def _deployment(self, model: str) -> Deployment:
         name, at, version = model.partition("@") if self._vendors else (model, "", "")
         deployment = await self._service.deployment(name)
-        if (deployment.primary.model.manifest.vendor is not None) == self._vendors:
+        if deployment.vendors == self._vendors:
             return deployment.alone(version if at else None) if self._vendors else deployment
         if self._vendors:
             raise BadRecord([Fault("model", f"Clinigate scores {name} itself; send its inputs to /predict")])

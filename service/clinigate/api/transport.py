@@ -3,15 +3,25 @@
 import asyncio
 import re
 from collections.abc import Callable
+from functools import lru_cache
+from math import inf
 from typing import Any, cast
 
 from uvicorn.protocols.http.h11_impl import H11Protocol
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
 
+from clinigate.api.front import Header
 from clinigate.api.problems import Problem
 
 LARGEST_HEAD_KB = 64
+SMALL_BODY = 1 << 16
 _OFFERS_UPGRADE = re.compile(rb"[A-Z]+ /[^\r]*\r\n(?:[^\r]+\r\n)*?[Uu]pgrade: *h2c")
+
+Headers = dict[bytes, bytes]
+Send = Callable[[tuple[int, tuple[Header, ...], bytes], bytes], None]
+"""Takes a status, headers and body, and the request's id."""
+Express = Callable[[Headers, bytes, Send], bool]
+"""Offered a small, whole POST to /predict ahead of ASGI. Says whether it will answer."""
 
 
 class Watched:
@@ -26,7 +36,11 @@ class Watched:
     """Bytes since the last answer."""
     stopping = False
 
+    def release(self) -> None:
+        """Pass uvicorn a request that is being kept from it."""
+
     def shutdown(self) -> None:
+        self.release()
         self.stopping = True
         super().shutdown()  # type: ignore[misc]
 
@@ -47,9 +61,15 @@ class _Plain(Watched, H11Protocol):
 class OneWriteProtocol(Watched, HttpToolsProtocol):
     _head = 0
     """Bytes since any of a body, or an answer. httptools itself takes headers of any size."""
+    express: Express | None = None
+    _kept: Headers | None = None
+    """The headers of a request that is kept for `express` until its body is whole."""
+    _kept_body = b""
+    _dated: object = None
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(cast(asyncio.Transport, _Joined(transport, self.loop)))
+        self._write = transport.write
 
     def data_received(self, data: bytes) -> None:
         if b"h2c" in data and self._between_requests() and _OFFERS_UPGRADE.match(data):
@@ -61,9 +81,67 @@ class OneWriteProtocol(Watched, HttpToolsProtocol):
         if self._head > LARGEST_HEAD_KB << 10 and not self.transport.is_closing():
             self.refuse(self, Problem(431, f"The address and headers are over {LARGEST_HEAD_KB} KB."))
 
+    def on_headers_complete(self) -> None:
+        parser, cycle = self.parser, self.cycle
+        if (
+            self.url == b"/predict"
+            and self.express
+            and (cycle is None or cycle.response_complete)
+            and self.deadline == inf
+            and not (self.expect_100_continue or self.flow.write_paused or parser.should_upgrade())
+            and parser.get_method() == b"POST"
+            and parser.get_http_version() == "1.1"
+            and parser.should_keep_alive()
+            and 0 < int((headers := dict(self.headers)).get(b"content-length", 0)) <= SMALL_BODY
+        ):
+            self._kept = headers
+        else:
+            super().on_headers_complete()
+
     def on_body(self, body: bytes) -> None:
         self._head = 0
-        super().on_body(body)
+        if self._kept:
+            self._kept_body += body
+        else:
+            super().on_body(body)
+
+    def on_message_complete(self) -> None:
+        if self._kept and self.express and self.express(self._kept, self._kept_body, self._send):
+            self._kept, self._kept_body = None, b""
+            self.cycle = self._taken = cast(Any, _Taken())
+        else:
+            self.release()
+            super().on_message_complete()
+
+    def release(self) -> None:
+        if self._kept:
+            body, self._kept, self._kept_body = self._kept_body, None, b""
+            super().on_headers_complete()
+            super().on_body(body)
+
+    def _send(self, reply: tuple[int, tuple[Header, ...], bytes], request_id: bytes) -> None:
+        (status, headers, body), taken = reply, self._taken
+        taken.response_complete = True
+        if self.transport.is_closing():
+            return
+        if self.server_state.default_headers is not self._dated:
+            self._dated = self.server_state.default_headers
+            self._date = _lines(tuple(self._dated))
+        self._write(
+            b"%s%s%scontent-length: %d\r\nx-request-id: %s\r\n%s\r\n%s"
+            % (
+                STATUS_LINE[status],
+                self._date,
+                _lines(headers),
+                len(body),
+                request_id,
+                b"" if taken.keep_alive else b"connection: close\r\n",
+                body,
+            )
+        )
+        if not taken.keep_alive:
+            self.transport.close()
+        self.on_response_complete()
 
     def on_response_complete(self) -> None:
         self.answered += 1
@@ -74,7 +152,8 @@ class OneWriteProtocol(Watched, HttpToolsProtocol):
             self.flow.resume_reading()
 
     def _between_requests(self) -> bool:
-        return self.cycle is None or (self.cycle.response_complete and not self.cycle.more_body)
+        cycle = self.cycle
+        return not self._kept and (cycle is None or (cycle.response_complete and not cycle.more_body))
 
     def _hand_over(self) -> asyncio.Protocol:
         """Java offers HTTP/2 with each request, and httptools then drops the body. h11 does not."""
@@ -85,6 +164,19 @@ class OneWriteProtocol(Watched, HttpToolsProtocol):
         self.transport.set_protocol(successor)
         successor.connection_made(self.transport)
         return successor
+
+
+@lru_cache(64)
+def _lines(headers: tuple[Header, ...]) -> bytes:
+    return b"".join(b"%s: %s\r\n" % pair for pair in headers)
+
+
+class _Taken:
+    """Stands where uvicorn keeps the request in hand, so that it waits for it, as does the next in line."""
+
+    keep_alive = True
+    response_started = response_complete = more_body = disconnected = False
+    message_event = asyncio.Event()
 
 
 class _Joined:

@@ -1,1 +1,0 @@
-from clinigate.api.routes.alerts import AlertRoutes as AlertRoutes

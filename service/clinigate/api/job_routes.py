@@ -1,1 +1,0 @@
-from clinigate.api.jobs.routes import JobRoutes as JobRoutes

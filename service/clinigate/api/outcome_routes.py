@@ -1,1 +1,0 @@
-from clinigate.api.outcomes.routes import Outcomes as Outcomes

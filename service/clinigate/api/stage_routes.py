@@ -1,1 +1,0 @@
-from clinigate.api.routes.stages import StageRoutes as StageRoutes
