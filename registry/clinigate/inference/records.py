@@ -23,10 +23,22 @@ class BadRecord(BadInput):
         self.faults = faults
 
 
+class Ordinary(NamedTuple):
+    """The types, range and levels that need no conversion and draw no warning: nearly every value sent."""
+
+    name: str
+    kinds: tuple[type, ...]
+    low: float
+    high: float
+    codes: dict[str, int]
+    spec: Input
+
+
 class RecordEncoder:
     def __init__(self, inputs: Sequence[Input]) -> None:
         self.names = frozenset(spec.name for spec in inputs)
-        self._inputs = [(spec.name, *_ordinary_values(spec), spec) for spec in inputs]
+        self.ordinary = [_ordinary(spec) for spec in inputs]
+        self._inputs: list[Any] = list(map(tuple, self.ordinary))  # plain tuples unpack twice as fast
 
     def encode(
         self,
@@ -45,13 +57,13 @@ class RecordEncoder:
         for name, kinds, low, high, codes, spec in self._inputs:
             value = record.get(name)
             kind = type(value)
-            if kind in kinds and low <= value <= high:  # type: ignore[operator]
-                row.append(value)  # type: ignore[arg-type]
+            if kind in kinds and low <= value <= high:
+                row.append(value)
             elif kind is str and value in codes:
                 row.append(codes[value])
             else:
                 try:
-                    row.append(_encode(spec, value, warnings))
+                    row.append(encode_value(spec, value, warnings))
                 except ValueError as error:
                     faults.append(Fault(f"inputs.{name}", str(error)))
         if not self.names.issuperset(record):
@@ -65,23 +77,18 @@ class RecordEncoder:
         return row, warnings
 
 
-def _ordinary_values(spec: Input) -> tuple[tuple[type, ...], float, float, dict[str, int]]:
-    """The types, range and levels that need no conversion and draw no warning: nearly every value sent."""
+def _ordinary(spec: Input) -> Ordinary:
     if spec.range:
         low, high = spec.familiar
-        kinds = (int,) if spec.type == "integer" else (int, float)
-        return kinds, max(low, spec.range[0]), min(high, spec.range[1]), {}
+        kinds = (int,) if spec.type == "integer" else (float, int)
+        return Ordinary(spec.name, kinds, max(low, spec.range[0]), min(high, spec.range[1]), {}, spec)
     if spec.type == "boolean":
-        return () if spec.unseen_levels else (bool,), 0, 1, {}
-    return (
-        (),
-        0,
-        0,
-        {level: code for code, level in enumerate(spec.levels) if level not in spec.unseen_levels},
-    )
+        return Ordinary(spec.name, () if spec.unseen_levels else (bool,), 0, 1, {}, spec)
+    codes = {level: code for code, level in enumerate(spec.levels) if level not in spec.unseen_levels}
+    return Ordinary(spec.name, (), 0, len(spec.levels), codes, spec)
 
 
-def _encode(spec: Input, value: Any, warnings: list[str]) -> float:
+def encode_value(spec: Input, value: Any, warnings: list[str]) -> float:
     unit = None
     if isinstance(value, dict) and spec.numeric:
         if "value" not in value or value.keys() - {"value", "unit"}:

@@ -4,6 +4,9 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
+
 from clinigate.contracts.eligibility import Eligibility
 from clinigate.contracts.inputs import Input
 from clinigate.contracts.manifest import Manifest
@@ -33,6 +36,17 @@ class Scope:
             elif not admitted:
                 warnings.append(rule.outside_warning)
         return warnings
+
+    def column_warnings(
+        self, rows: NDArray[np.float64], attributes: Mapping[str, Sequence[Any]]
+    ) -> list[list[str]]:
+        """For each row, with a list for each attribute."""
+        if not self._rules:
+            return [self._always] * len(rows)
+        return [
+            self.warnings(row, {name: column[place] for name, column in attributes.items()})
+            for place, row in enumerate(rows.tolist())
+        ]
 
 
 def _admits_input(rule: Eligibility, spec: Input, encoded: float) -> bool | None:

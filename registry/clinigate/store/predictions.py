@@ -1,20 +1,28 @@
 """The prediction log, and the answers kept for retries. Both are patient data."""
 
+import os
 import time
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from functools import cache
 from itertools import chain
 from typing import Any, NamedTuple
 
+from pydantic_core import to_json
 from sqlalchemy import Connection, select
 
 from clinigate.store.backend import Insert
 from clinigate.store.database import Store
 from clinigate.store.sql import execute
-from clinigate.store.tables import answers, predictions
+from clinigate.store.tables import answers, batches, predictions
 
 ROWS_A_STATEMENT = 256
 ROWS_AT_ONCE = 128
+ID_TIME = 12
+"""How many of an id's first characters give its time."""
+
+Tally = Counter[tuple[str, int, str, bool | None, bool]]
+"""Rows by model, version, stage, whether flagged and whether they have no risk."""
 
 
 class Logged(NamedTuple):
@@ -61,12 +69,45 @@ class Answer(NamedTuple):
     body: bytes
 
 
+class Piece(NamedTuple):
+    """Many rows as one; see `batches`."""
+
+    first_id: str
+    packed: bytes
+    tally: Tally
+
+
 class Entry(NamedTuple):
     """All that must be on disk before one request is answered."""
 
     rows: Sequence[Logged]
     body: bytes
     retry: Retry | None
+    piece: Piece | None = None
+
+
+def new_ids(now: float, count: int) -> list[str]:
+    """Time first, so that the log's index grows at its end; then 80 random bits."""
+    prefix = f"{int(now * 1000):0{ID_TIME}x}"
+    return (prefix + os.urandom(10 * count).hex(" ", 10).replace(" ", " " + prefix)).split()[:count]
+
+
+def as_json(value: Any) -> str:
+    return to_json(value, inf_nan_mode="strings").decode()
+
+
+def tally(entries: Sequence[Entry]) -> Tally:
+    found = Counter(
+        [
+            (row.model, row.version, row.stage, row.flagged, row.risk is None)
+            for entry in entries
+            for row in entry.rows
+        ]
+    )
+    for entry in entries:
+        if entry.piece:
+            found += entry.piece.tally
+    return found
 
 
 def append(store: Store, entries: Sequence[Entry]) -> list[Answer | None]:
@@ -80,9 +121,9 @@ def append(store: Store, entries: Sequence[Entry]) -> list[Answer | None]:
     earlier: list[Answer | None] = []
     with store.transaction() as connection:
         answered = _answers(connection, retries)
-        for rows, body, retry in entries:
+        for rows, body, retry, piece in entries:
             earlier.append(answered.get(retry[:2]) if retry else None)
-            if retry and rows and not earlier[-1]:
+            if retry and (rows or piece) and not earlier[-1]:
                 answered[retry[:2]] = Answer(retry.request_sha256, body)
         for statement, values in _inserts(
             [new for new, seen in zip(entries, earlier, strict=True) if not seen]
@@ -102,8 +143,13 @@ def append_new(store: Store, rows: Sequence[Logged]) -> int:
     if not rows:
         return 0
     with store.transaction() as connection:
-        statement = f"{_statement(predictions.name, Logged._fields, 1)} ON CONFLICT DO NOTHING"
-        return execute(connection, statement, rows)
+        return insert_new(connection, rows)
+
+
+def insert_new(connection: Connection, rows: Sequence[Logged]) -> int:
+    return execute(
+        connection, f"{_statement(predictions.name, Logged._fields, 1)} ON CONFLICT DO NOTHING", rows
+    )
 
 
 def keep_answer(store: Store, retry: Retry, body: bytes) -> None:
@@ -118,13 +164,6 @@ def earlier_answer(store: Store, retry: Retry) -> Answer | None:
         return _answers(connection, [retry]).get(retry[:2])
 
 
-def read_prediction(store: Store, prediction_id: str) -> list[dict[str, Any]]:
-    """Its row for each version, oldest version first."""
-    query = select(predictions).where(predictions.c.prediction_id == prediction_id)
-    with store.connect() as connection:
-        return [dict(row) for row in connection.execute(query.order_by(predictions.c.version)).mappings()]
-
-
 def _answers(connection: Connection, retries: Sequence[Retry]) -> dict[tuple[int, str], Answer]:
     found = {}
     for key_id in {retry.key_id for retry in retries}:
@@ -136,14 +175,20 @@ def _answers(connection: Connection, retries: Sequence[Retry]) -> dict[tuple[int
 
 
 def _inserts(entries: Sequence[Entry]) -> list[Insert]:
-    rows = [row for entry in entries for row in entry.rows]
-    kept = [(*retry, time.time(), body) for rows, body, retry in entries if retry and rows]
+    kept = [(*retry, time.time(), body) for rows, body, retry, piece in entries if retry and (rows or piece)]
     return [
-        (_statement(table, columns, len(part)), tuple(chain.from_iterable(part)))
-        for table, columns, found in ((answers.name, _KEPT, kept), (predictions.name, Logged._fields, rows))
-        for start in range(0, len(found), ROWS_A_STATEMENT)
-        for part in [found[start : start + ROWS_A_STATEMENT]]
+        *_in_parts(answers.name, _KEPT, kept),
+        *_in_parts(
+            batches.name, ("first_id", "piece"), [entry.piece[:2] for entry in entries if entry.piece]
+        ),
+        *_in_parts(predictions.name, Logged._fields, [row for entry in entries for row in entry.rows]),
     ]
+
+
+def _in_parts(table: str, columns: tuple[str, ...], rows: Sequence[tuple[Any, ...]]) -> Iterator[Insert]:
+    for start in range(0, len(rows), ROWS_A_STATEMENT):
+        part = rows[start : start + ROWS_A_STATEMENT]
+        yield _statement(table, columns, len(part)), tuple(chain.from_iterable(part))
 
 
 @cache

@@ -16,7 +16,7 @@ from clinigate.api.scoring import Accepted, score
 from clinigate.contracts.errors import StoreUnavailable
 from clinigate.contracts.logs import REQUEST_ID
 from clinigate.store.database import Store
-from clinigate.store.predictions import Answer, Entry, Retry
+from clinigate.store.predictions import Answer, Entry, Retry, tally
 
 LARGEST_BATCH = 256
 UNREADY_SECONDS = 5
@@ -120,6 +120,6 @@ class Batcher:
             raise
         self._failed_at = -float("inf")
         self._metrics.count_logged(
-            row for entry, seen in zip(entries, earlier, strict=True) if not seen for row in entry.rows
+            tally([entry for entry, seen in zip(entries, earlier, strict=True) if not seen])
         )
         return earlier

@@ -1,8 +1,10 @@
 """The bodies of /predict, /scores and their batches, apart from the inputs, which each model checks."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from datetime import datetime
+from operator import itemgetter
 from typing import Annotated, Any, TypeVar
 from zoneinfo import ZoneInfo
 
@@ -11,7 +13,9 @@ from pydantic import (
     BaseModel,
     BeforeValidator,
     ConfigDict,
+    FailFast,
     Field,
+    SkipValidation,
     StrictBool,
     StrictInt,
     StringConstraints,
@@ -51,7 +55,9 @@ def seconds(moment: datetime, zone: ZoneInfo | None) -> float:
 
 IsoTime = Annotated[datetime | None, BeforeValidator(_iso_time)]
 Id = Text | Annotated[StrictInt, Field(gt=-(2**63), lt=2**63)] | None
-Attributes = Annotated[dict[Text, Text | bool | int | float | None] | None, Field(max_length=MOST_ATTRIBUTES)]
+Attribute = Text | bool | int | float | None
+Attributes = Annotated[dict[Text, Attribute] | None, Field(max_length=MOST_ATTRIBUTES)]
+_GROUPS, _BESIDE = ("inputs", "attributes"), ("patient_id", "encounter_id", "as_of")
 
 
 class Body(BaseModel):
@@ -81,6 +87,41 @@ class Batch(Body):
     explain: StrictBool = False
 
 
+class Columns(Body):
+    """The fields of many records, with a list in place of each value."""
+
+    inputs: dict[str, list[Any]]
+    patient_id: list[Any] | None = None
+    encounter_id: list[Any] | None = None
+    as_of: list[Any] | None = None
+    attributes: dict[Text, list[Any]] = Field({}, max_length=MOST_ATTRIBUTES)
+
+    def lists(self) -> dict[str, list[Any]]:
+        """By the names that an error gives them."""
+        found = {f"{field}.{name}": own for field in _GROUPS for name, own in getattr(self, field).items()}
+        return found | {field: own for field in _BESIDE if (own := getattr(self, field)) is not None}
+
+    def each(self, change: Callable[[list[Any]], Any]) -> dict[str, Any]:
+        """Its fields, with something else in place of each list."""
+        found = {
+            field: {name: change(own) for name, own in getattr(self, field).items()} for field in _GROUPS
+        }
+        return found | {field: change(own) for field in _BESIDE if (own := getattr(self, field)) is not None}
+
+
+class _CheckedColumns(Columns):
+    inputs: SkipValidation[dict[str, list[Any]]]
+    patient_id: Annotated[list[Id], FailFast()] | None = None
+    encounter_id: Annotated[list[Id], FailFast()] | None = None
+    as_of: Annotated[list[IsoTime], FailFast()] | None = None
+    attributes: dict[str, Annotated[list[Attribute], FailFast()]] = {}
+
+
+class ColumnBatch(Body):
+    model: Text
+    columns: Columns
+
+
 class Score(Record):
     """What a vendor's model gave."""
 
@@ -94,14 +135,16 @@ class SingleScore(Score):
 
 Shape = TypeVar("Shape", bound=Body)
 NOT_EXPLAINED = (
-    "goes beside `model`, and only for /predict and /predict/batch. A vendor's model has no graph to ask, "
+    "goes beside `model`, for /predict or a batch of `records`. A vendor's model has no graph to ask, "
     "and an image model has no inputs to share its risk between"
 )
+_DEPTHS = {"attributes": 2, "columns": 3}
 _REMEDIES = {
     "extra_forbidden": "not a field of this request; see /docs. A model's inputs go inside `inputs`",
     "missing": "required",
     "model_type": "must be a JSON object",
     "dict_type": "must be a JSON object",
+    "list_type": "must be a list",
     "string_pattern_mismatch": "must not hold control characters",
 }
 
@@ -121,10 +164,38 @@ def decode(body: bytes, parse: Callable[[bytes], Any] = _parse) -> Any:
         raise Problem(400, f"The body must be JSON in UTF-8, with each key once: {error}.") from None
 
 
-def check_count(records: list[Any], command: str) -> None:
+def check_count(records: list[Any], command: str, field: str = "records") -> None:
     if len(records) > MOST_RECORDS:
         detail = f"send at most {MOST_RECORDS:,} at a time, or use `{command}` on a file"
-        raise Problem(413, f"records: {detail}", [Fault("records", detail)])
+        raise Problem(413, f"{field}: {detail}", [Fault(field, detail)])
+
+
+def count_rows(columns: Columns) -> int:
+    """A list that is one short would give each later patient another's value, so that refuses them all."""
+    lists = columns.lists()
+    longest = max(lists.values(), key=len, default=[])
+    check_count(longest, "clinigate score", "columns")
+    if short := [name for name, own in lists.items() if len(own) < len(longest)]:
+        detail = (
+            f"has fewer values than the longest column's {len(longest)}; send null for one that is missing"
+        )
+        raise BadRecord([Fault(f"columns.{name}"[:128], detail) for name in short[:MOST_UNKNOWN_NAMED]])
+    return len(longest)
+
+
+def check_columns(columns: Columns, count: int) -> tuple[Columns, dict[int, Sequence[Fault]]]:
+    """With ids, times and attributes as `Record` reads them, or blank in a record that it refuses."""
+    with suppress(ValidationError):
+        return _CheckedColumns.model_validate(dict(columns)), {}
+    faults = {}
+    beside = columns.model_copy(update={"inputs": {}})
+    for row in range(count):
+        try:
+            check(Record, beside.each(itemgetter(row)))
+        except BadRecord as error:
+            faults[row] = error.faults
+    blanked = beside.each(lambda own: [None if row in faults else value for row, value in enumerate(own)])
+    return _CheckedColumns.model_validate(blanked | {"inputs": columns.inputs}), faults
 
 
 def check(shape: type[Shape], fields: Any) -> Shape:
@@ -134,7 +205,7 @@ def check(shape: type[Shape], fields: Any) -> Shape:
         faults: dict[str, str] = {}
         for fault in error.errors(include_input=False, include_url=False)[:MOST_UNKNOWN_NAMED]:
             # Past the field's own name, a location names the members of a union.
-            path = fault["loc"][: 2 if fault["loc"][:1] == ("attributes",) else 1]
+            path = fault["loc"][: _DEPTHS.get(str(fault["loc"][0]), 1)] if fault["loc"] else ()
             detail = _REMEDIES.get(fault["type"], fault["msg"].removeprefix("Value error, "))
             if (path, fault["type"]) == (("explain",), "extra_forbidden"):
                 detail = NOT_EXPLAINED

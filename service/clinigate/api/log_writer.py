@@ -14,7 +14,7 @@ from clinigate.store.predictions import Answer, Entry
 Written = asyncio.Future[list[Answer | None]]
 SLOW_SECONDS = 0.002
 RESTS_AFTER_SLOW = 20
-"""After a slow write, the thread takes over for this many times as long. So a slow disk seldom holds the loop."""
+"""After a slow write the thread takes over for this many times as long, so that the loop seldom waits."""
 MOST_IN_A_ROW = 200
 """Only the thread's writes tidy up after earlier ones, which can take long."""
 

@@ -1,8 +1,7 @@
 """Prometheus metrics. Every label is ours or a model's name: nothing that a caller sends becomes one."""
 
-import collections
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cache
 
@@ -12,7 +11,7 @@ from prometheus_client.core import GaugeMetricFamily, Metric
 from clinigate.api.alert_metrics import AlertMetrics
 from clinigate.api.deployments import Deployments
 from clinigate.store.database import Store
-from clinigate.store.predictions import Logged
+from clinigate.store.predictions import Tally
 
 SHARED_FOLDER = "PROMETHEUS_MULTIPROC_DIR"
 SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5)
@@ -53,10 +52,7 @@ class Metrics:
             self.turned_away.labels(reason)  # so that the first shows as a rise
         self.log_failures = counter("log_failures", "Failed writes to the prediction log.")
 
-    def count_logged(self, rows: Iterable[Logged]) -> None:
-        kinds = collections.Counter(
-            (row.model, row.version, row.stage, row.flagged, row.risk is None) for row in rows
-        )
+    def count_logged(self, kinds: Tally) -> None:
         for (model, version, stage, flagged, failed), count in kinds.items():
             (self._unscored(model, version) if failed else self._predictions(model, version, stage)).inc(
                 count

@@ -3,7 +3,8 @@
 import asyncio
 import hashlib
 import json
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
 from typing import Any
 
 from pydantic_core import to_json
@@ -11,7 +12,8 @@ from pydantic_core import to_json
 from clinigate.api import bodies, explaining
 from clinigate.api.access import check_model
 from clinigate.api.batching import Job, Unscored
-from clinigate.api.bodies import Batch, Record, Score, Single, SingleScore
+from clinigate.api.bodies import Batch, ColumnBatch, Columns, Record, Score, Single, SingleScore
+from clinigate.api.columns import score_columns
 from clinigate.api.deployments import Deployment
 from clinigate.api.problems import Problem, as_problem
 from clinigate.api.scoring import Accepted, Adapted, Scored, accept, score
@@ -34,8 +36,8 @@ class Predictor:
         """With `vendors`, each record brings its own score."""
         self._service = service
         self._vendors = vendors
-        # Off the event loop, and one at a time, so that single requests keep moving and memory stays level.
-        self._batches = Threads(1, "batches")
+        # Off the event loop, and two at a time, so that single requests keep moving and memory stays level.
+        self._batches = Threads(2, "batches")
         self._alone = Threads(1, "alone")
 
     def usual(self, body: bytes, caller: Key, idempotency_key: bytes | None) -> Unscored | None:
@@ -98,7 +100,14 @@ class Predictor:
         """With `whole`, for a protocol that has no error for one row, a bad record refuses them all."""
         _check_allowed(caller, fields, chosen)
 
-        async def prepare() -> Job:
+        async def by_column() -> Job:
+            request = bodies.check(ColumnBatch, fields)
+            deployment = chosen or await self._deployment(request.model)
+            return await asyncio.get_running_loop().run_in_executor(
+                self._batches, self._score_columns, deployment, request.columns, caller, retry, whole
+            )
+
+        async def by_record() -> Job:
             request = bodies.check(Batch, fields)
             bodies.check_count(
                 request.records, "clinigate scores import" if self._vendors else "clinigate score"
@@ -112,7 +121,8 @@ class Predictor:
                 self._batches, self._score_all, deployment, request, caller, retry, whole
             )
 
-        return await self.answer(prepare, retry)
+        in_columns = type(fields) is dict and "columns" in fields and not self._vendors
+        return await self.answer(by_column if in_columns else by_record, retry)
 
     async def _deployment(self, model: str) -> Deployment:
         name, at, version = model.partition("@") if self._vendors else (model, "", "")
@@ -144,9 +154,22 @@ class Predictor:
         try:
             return accept(deployment, bodies.check(shape, fields), caller.id)
         except BadRecord as error:
-            self._service.refusals.count(deployment, error.faults)
-            self._service.metrics.refused(deployment.name).inc()
+            self.count_refusal(deployment, error.faults)
             raise
+
+    def count_refusal(self, deployment: Deployment, faults: Sequence[Fault]) -> None:
+        self._service.refusals.count(deployment, faults)
+        self._service.metrics.refused(deployment.name).inc()
+
+    def _score_columns(
+        self, deployment: Deployment, sent: Columns, caller: Key, retry: Retry | None, whole: bool
+    ) -> Entry:
+        entry, problems = score_columns(
+            deployment, sent, caller.id, retry, partial(self.count_refusal, deployment)
+        )
+        if whole:
+            _check_all_scored(problems, bodies.count_rows(sent))
+        return entry
 
     def _score_all(
         self, deployment: Deployment, request: Batch, caller: Key, retry: Retry | None, whole: bool
@@ -164,7 +187,9 @@ class Predictor:
         in_turn = iter(scores)
         results = [next(in_turn) if isinstance(item, Accepted) else item for item in checked]
         if whole:
-            _check_all_scored(results)
+            _check_all_scored(
+                {row: one for row, one in enumerate(results) if isinstance(one, Problem)}, len(results)
+            )
         answers = [
             result.answer if isinstance(result, Scored) else {"error": result.document()}
             for result in results
@@ -189,13 +214,12 @@ def _alone(job: Unscored, explain: bool) -> Entry:
     return Entry(scored.rows, to_json(reword(scored.answer) if reword else scored.answer), job.retry)
 
 
-def _check_all_scored(results: list[Scored | Problem]) -> None:
-    failed = [(row, result) for row, result in enumerate(results) if isinstance(result, Problem)]
-    if failed:
+def _check_all_scored(problems: dict[int, Problem], count: int) -> None:
+    if failed := sorted(problems.items()):
         named = " ".join(
             f"Row {row}: {str(problem).rstrip('.')}." for row, problem in failed[:MOST_ROWS_NAMED]
         )
-        detail = f"Nothing was logged, since {len(failed)} of {len(results)} rows cannot be scored. {named}"
+        detail = f"Nothing was logged, since {len(failed)} of {count} rows cannot be scored. {named}"
         raise Problem(max(problem.status for _, problem in failed), detail)
 
 

@@ -1,19 +1,19 @@
 """From checked records to answers and log rows. Nothing here knows of HTTP."""
 
-import os
+import math
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from pydantic_core import to_json
+from numpy.typing import NDArray
 
 from clinigate.api.bodies import Record, Score, seconds
 from clinigate.api.deployments import Deployment, Served
 from clinigate.api.problems import Problem, log_without_values
 from clinigate.inference.model import NO_RISK
 from clinigate.inference.records import BadRecord, Fault
-from clinigate.store.predictions import Logged
+from clinigate.store.predictions import Logged, as_json, new_ids
 
 SILENT_WARNING = "This model is running silently: the request was logged, and no risk is given"
 
@@ -73,9 +73,17 @@ def accept(deployment: Deployment, record: Record, key_id: int | None) -> Accept
         warnings = deployment.primary.scope.warnings(row, record.attributes)
         return Accepted(record, key_id, row, warnings, vendor.logged(record.score))
     if deployment.retired_inputs:
-        unused = sorted(deployment.retired_inputs.intersection(record.inputs))
-        warnings += [f"{name} was ignored; only a retired version takes it" for name in unused]
+        warnings += ignored(deployment, record.inputs)
     return Accepted(record, key_id, row, warnings)
+
+
+def ignored(deployment: Deployment, sent: Iterable[str]) -> list[str]:
+    unused = sorted(deployment.retired_inputs.intersection(sent))
+    return [f"{name} was ignored; only a retired version takes it" for name in unused]
+
+
+def no_risk(deployment: Deployment) -> Problem:
+    return Problem(500, f"{deployment.name}@{deployment.primary.promotion.version}: {NO_RISK}.")
 
 
 def score(
@@ -89,10 +97,10 @@ def score(
     decision = primary.promotion
     unit, scores = primary.model.manifest.unit, _scores(primary, accepted)
     for (record, key_id, _, warnings, _, _, _), prediction_id, (encoded, risk, flagged) in zip(
-        accepted, _new_ids(now, len(accepted)), scores, strict=True
+        accepted, new_ids(now, len(accepted)), scores, strict=True
     ):
         if risk is None and live:
-            results.append(Problem(500, f"{deployment.name}@{decision.version}: {NO_RISK}."))
+            results.append(no_risk(deployment))
             continue
         answer = {
             "prediction_id": prediction_id,
@@ -115,12 +123,12 @@ def score(
             None if record.patient_id is None else str(record.patient_id),
             None if record.encounter_id is None else str(record.encounter_id),
             seconds(record.as_of, deployment.zone) if record.as_of else now,
-            _json(record.inputs),
-            _json(record.attributes) if record.attributes else None,
+            as_json(record.inputs),
+            as_json(record.attributes) if record.attributes else None,
             encoded,
             risk,
             flagged,
-            _json(warnings) if warnings else None,
+            as_json(warnings) if warnings else None,
             NO_RISK if risk is None else None,
             primary.model.device,
         )
@@ -148,7 +156,7 @@ def _add_shadow(deployment: Deployment, shadow: Served, answered: Sequence[tuple
             encoded=encoded,
             risk=risk,
             flagged=flagged,
-            warnings=_json(warnings) if warnings else None,
+            warnings=as_json(warnings) if warnings else None,
             error=fault if risk is None else None,
             device=shadow.model.device,
         )
@@ -173,32 +181,32 @@ def _encode(deployment: Deployment, served: Served, record: Record) -> tuple[lis
     return row, warnings
 
 
-def _scores(served: Served, rows: Sequence[Accepted]) -> list[Scores]:
+def _scores(served: Served, rows: Sequence[Accepted]) -> Iterable[Scores]:
     if not rows:
         return []
-    matrix = np.array([item.row for item in rows], dtype="<f4")
     sent = [item.score for item in rows] if rows[0].score is not None else None
+    return zip(*run_graph(served, np.array([item.row for item in rows], dtype="<f4"), sent), strict=True)
+
+
+def run_graph(
+    served: Served, matrix: NDArray[np.float32], sent: Sequence[float | None] | None = None
+) -> tuple[list[bytes], list[float | None], list[bool | None]]:
+    """`Scores`, by column. `sent` are risks that were worked out elsewhere."""
+    found = _risks(served, matrix) if sent is None else np.array(sent)
+    threshold, risks = served.promotion.threshold, found.tolist()
+    flagged: list[Any] = [None] * len(risks) if threshold is None else (found >= threshold).tolist()
+    if math.isnan(sum(risks)):
+        for place in np.flatnonzero(np.isnan(found)):
+            risks[place] = flagged[place] = None
+    whole, width = matrix.tobytes(), matrix.shape[1] * matrix.itemsize
+    return np.frombuffer(whole, f"V{width}").tolist() if width else [b""] * len(risks), risks, flagged
+
+
+def _risks(served: Served, matrix: NDArray[np.float32]) -> NDArray[np.float64]:
     try:
-        risks = served.model.risks(matrix) if sent is None else np.array(sent)
+        return served.model.risks(matrix) if len(matrix) else np.empty(0)
     except Exception as error:  # noqa: BLE001  (ONNX Runtime's errors share no narrower base)
-        if len(rows) > 1:  # find the row at fault, so that it fails alone
-            return [result for row in rows for result in _scores(served, [row])]
+        if len(matrix) > 1:  # find the row at fault, so that it fails alone
+            return np.concatenate([_risks(served, row[None]) for row in matrix])
         log_without_values(error)
-        risks = np.full(len(rows), np.nan)
-    threshold = served.promotion.threshold
-    return [
-        (row.tobytes(), None, None)
-        if risk != risk
-        else (row.tobytes(), risk, None if threshold is None else risk >= threshold)
-        for row, risk in zip(matrix, risks.tolist(), strict=True)
-    ]
-
-
-def _new_ids(now: float, count: int) -> list[str]:
-    """Time first, so that the log's index grows at its end; then 80 random bits."""
-    prefix, random = f"{int(now * 1000):012x}", os.urandom(10 * count).hex()
-    return [prefix + random[start : start + 20] for start in range(0, len(random), 20)]
-
-
-def _json(value: Any) -> str:
-    return to_json(value, inf_nan_mode="strings").decode()
+        return np.full(1, np.nan)

@@ -15,6 +15,7 @@ from clinigate.store.tables.hooks import cards as cards
 from clinigate.store.tables.hooks import seen as seen
 from clinigate.store.tables.jobs import jobs as jobs
 from clinigate.store.tables.log import answers as answers
+from clinigate.store.tables.log import batches as batches
 from clinigate.store.tables.log import declarations as declarations
 from clinigate.store.tables.log import followed as followed
 from clinigate.store.tables.log import marks as marks

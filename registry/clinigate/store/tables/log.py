@@ -40,6 +40,14 @@ predictions = Table(
     UniqueConstraint("prediction_id", "version"),
 )
 
+# Rows that are yet to reach `predictions`. Call `store.batches.spread` before reading that.
+batches = Table(
+    "batches",
+    metadata,
+    Column("first_id", Id, primary_key=True),
+    Column("piece", LargeBinary, nullable=False),
+)
+
 answers = Table(
     "answers",
     metadata,

@@ -1,0 +1,72 @@
+"""From many patients' inputs, a list for each name, to the rows that `records` would give one by one."""
+
+import math
+import struct
+from collections import defaultdict
+from collections.abc import Mapping, Sequence, Set
+from contextlib import suppress
+from datetime import datetime, tzinfo
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from clinigate.inference.model import Model
+from clinigate.inference.records import BadRecord, Fault, Ordinary, RecordEncoder, encode_value
+
+Lists = Mapping[str, Sequence[Any]]
+
+
+class Encoded(NamedTuple):
+    rows: NDArray[np.float64]
+    warnings: dict[int, list[str]]
+    faults: dict[int, Sequence[Fault]]
+    """These two are by row. A row with faults holds nothing of use."""
+
+
+def encode_columns(
+    model: Model,
+    columns: Lists,
+    count: int,
+    ignore: Set[str],
+    as_of: Sequence[datetime | None] | None,
+    zone: tzinfo | None,
+) -> Encoded:
+    encoder = model.encoder
+    found = Encoded(np.full((len(model.manifest.inputs), count), np.nan).T, defaultdict(list), {})
+    # Other encoders read a record as a whole.
+    by_cell = type(encoder) is RecordEncoder and columns.keys() <= encoder.names | ignore
+    for row in sorted(_fill(found, encoder, columns)) if by_cell else range(count):
+        record = {name: column[row] for name, column in columns.items()}
+        try:
+            found.rows[row], found.warnings[row] = encoder.encode(
+                record, ignore, as_of[row] if as_of else None, zone
+            )
+        except BadRecord as error:
+            found.faults[row] = error.faults
+    return found
+
+
+def _fill(found: Encoded, encoder: RecordEncoder, columns: Lists) -> set[int]:
+    """Gives the rows that have a fault."""
+    faulty = set()
+    for ordinary, encoded in zip(encoder.ordinary, found.rows.T, strict=True):
+        column = columns.get(ordinary.name) or [None] * len(encoded)
+        with suppress(struct.error):  # a whole number that no float can hold
+            encoded[:] = np.frombuffer(struct.pack(f"{len(column)}d", *_as_numbers(column, ordinary)))
+        for row in np.flatnonzero(~((encoded >= ordinary.low) & (encoded <= ordinary.high))).tolist():
+            try:
+                encoded[row] = encode_value(ordinary.spec, column[row], found.warnings[row])
+            except ValueError:
+                faulty.add(row)
+    return faulty
+
+
+def _as_numbers(column: Sequence[Any], ordinary: Ordinary) -> Sequence[float]:
+    """NaN for whatever is not of an ordinary type or level."""
+    kinds, codes, nan = ordinary.kinds, ordinary.codes, math.nan
+    if codes:
+        return [codes.get(value, nan) if type(value) is str else nan for value in column]
+    if set(map(type, column)).issubset(kinds):
+        return column
+    return [value if type(value) in kinds else nan for value in column]

@@ -1,0 +1,136 @@
+"""Large batches, which are logged in one piece and spread into rows of the log before anything reads it.
+
+A row at a time, the log would take longer than all the rest of such a request.
+"""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import msgspec
+from pydantic_core import from_json
+from sqlalchemy import Connection, func, select
+
+from clinigate.store.database import Store
+from clinigate.store.predictions import ID_TIME, Logged, Piece, Tally, as_json, insert_new
+from clinigate.store.tables import batches, predictions
+
+REQUESTS_A_STEP = 250
+
+
+class Results(msgspec.Struct):
+    """One version's, with an item for each record. The fields are those of `Logged`."""
+
+    version: int
+    stage: str
+    promotion_id: int
+    device: str | None
+    encoded: list[bytes | None]
+    risk: list[float | None]
+    flagged: list[bool | None]
+    warnings: list[Sequence[str]]
+    error: dict[int, str]
+
+
+class Batch(msgspec.Struct):
+    """Stored as MessagePack, so a later release must read these fields."""
+
+    model: str
+    at: float
+    key_id: int | None
+    prediction_id: list[str]
+    patient_id: list[str | None]
+    encounter_id: list[str | None]
+    as_of: list[float]
+    inputs: bytes
+    attributes: bytes
+    """These two are JSON objects, with a list for each name."""
+    results: list[Results]
+
+    def piece(self) -> Piece:
+        tally: Tally = Counter()
+        for own in self.results:
+            flagged, failed, about = (
+                own.flagged.count(True),
+                len(own.error),
+                (self.model, own.version, own.stage),
+            )
+            tally[*about, True, False], tally[*about, None, True] = flagged, failed
+            tally[*about, False, False] = len(own.risk) - flagged - failed
+        return Piece(self.prediction_id[0], msgspec.msgpack.encode(self), +tally)
+
+    def rows(self) -> list[Logged]:
+        inputs, attributes = (self._by_record(from_json(text)) for text in (self.inputs, self.attributes))
+        return [
+            Logged(
+                prediction_id,
+                own.version,
+                self.model,
+                own.stage,
+                own.promotion_id,
+                self.at,
+                self.key_id,
+                self.patient_id[place],
+                self.encounter_id[place],
+                self.as_of[place],
+                inputs[place] or "{}",
+                attributes[place],
+                own.encoded[place],
+                own.risk[place],
+                own.flagged[place],
+                as_json(own.warnings[place]) if own.warnings[place] else None,
+                own.error.get(place),
+                own.device,
+            )
+            for place, prediction_id in enumerate(self.prediction_id)
+            for own in self.results
+        ]
+
+    def _by_record(self, columns: dict[str, list[Any]]) -> list[str | None]:
+        records = zip(*columns.values(), strict=True)
+        return [as_json(dict(zip(columns, own, strict=True))) for own in records] or [None] * len(self.as_of)
+
+
+def spread(store: Store, holding: str | None = None) -> None:
+    """All that were logged before this call, or only the batch that may hold this prediction."""
+    for _ in spread_in_steps(store, holding):
+        pass
+
+
+def spread_in_steps(store: Store, holding: str | None = None) -> Iterator[None]:
+    """As `spread`, pausing after each use of the write lock. Several processes may do it at once."""
+    waiting = select(batches.c.first_id).order_by(batches.c.first_id)
+    if holding is not None:
+        waiting = waiting.where(batches.c.first_id.between(holding[:ID_TIME], holding[:ID_TIME] + "g"))
+    with store.connect() as connection:
+        first_ids = connection.scalars(waiting).all()
+    for first_id in first_ids:
+        this = batches.c.first_id == first_id
+        with store.connect() as connection:
+            piece = connection.scalar(select(batches.c.piece).where(this))
+        if piece is None:
+            continue
+        batch = msgspec.msgpack.decode(piece, type=Batch)
+        rows, step = batch.rows(), REQUESTS_A_STEP * len(batch.results)
+        for start in range(0, len(rows), step):
+            # The piece goes with its last rows, so a power cut can undo only what can be done again.
+            with store.transaction(synced=False) as connection:
+                if not connection.scalar(select(batches.c.first_id).where(this)):
+                    break  # another has finished it, and may have erased a patient since
+                insert_new(connection, rows[start : start + step])
+                if start + step >= len(rows):
+                    connection.execute(batches.delete().where(this))
+            yield
+
+
+def newest_at(connection: Connection) -> float:
+    """When the last batch that is still in one piece was logged, or 0."""
+    return int((connection.scalar(select(func.max(batches.c.first_id))) or "0")[:ID_TIME], 16) / 1000
+
+
+def read_prediction(store: Store, prediction_id: str) -> list[dict[str, Any]]:
+    """Its row for each version, oldest version first."""
+    spread(store, prediction_id)
+    query = select(predictions).where(predictions.c.prediction_id == prediction_id)
+    with store.connect() as connection:
+        return [dict(row) for row in connection.execute(query.order_by(predictions.c.version)).mappings()]
