@@ -3,19 +3,23 @@
 A row at a time, the log would take longer than all the rest of such a request.
 """
 
+import time
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import msgspec
 from pydantic_core import from_json
-from sqlalchemy import Connection, func, select
+from sqlalchemy import ColumnElement, Connection, select
 
 from clinigate.store.database import Store
 from clinigate.store.predictions import ID_TIME, Logged, Piece, Tally, as_json, insert_new
+from clinigate.store.sql import fetch
 from clinigate.store.tables import batches, predictions
 
-REQUESTS_A_STEP = 250
+RECORDS_A_STEP = 250
+REST_IN_TRAFFIC, QUIET_SECONDS = 4, 5
+"""While requests are coming, work behind the log rests for this many times as long as it held the lock."""
 
 
 class Results(msgspec.Struct):
@@ -92,40 +96,46 @@ class Batch(msgspec.Struct):
 
 
 def spread(store: Store, holding: str | None = None) -> None:
-    """All that were logged before this call, or only the batch that may hold this prediction."""
-    for _ in spread_in_steps(store, holding):
-        pass
+    """All that were logged before this call, or only those that may hold this prediction.
 
-
-def spread_in_steps(store: Store, holding: str | None = None) -> Iterator[None]:
-    """As `spread`, pausing after each use of the write lock. Several processes may do it at once."""
+    Several processes may do so at once, and one that is cut short is finished by the next.
+    """
     waiting = select(batches.c.first_id).order_by(batches.c.first_id)
     if holding is not None:
         waiting = waiting.where(batches.c.first_id.between(holding[:ID_TIME], holding[:ID_TIME] + "g"))
     with store.connect() as connection:
         first_ids = connection.scalars(waiting).all()
     for first_id in first_ids:
-        this = batches.c.first_id == first_id
-        with store.connect() as connection:
-            piece = connection.scalar(select(batches.c.piece).where(this))
-        if piece is None:
-            continue
-        batch = msgspec.msgpack.decode(piece, type=Batch)
-        rows, step = batch.rows(), REQUESTS_A_STEP * len(batch.results)
-        for start in range(0, len(rows), step):
-            # The piece goes with its last rows, so a power cut can undo only what can be done again.
-            with store.transaction(synced=False) as connection:
-                if not connection.scalar(select(batches.c.first_id).where(this)):
-                    break  # another has finished it, and may have erased a patient since
-                insert_new(connection, rows[start : start + step])
-                if start + step >= len(rows):
-                    connection.execute(batches.delete().where(this))
-            yield
+        _spread_one(store, batches.c.first_id == first_id)
 
 
-def newest_at(connection: Connection) -> float:
-    """When the last batch that is still in one piece was logged, or 0."""
-    return int((connection.scalar(select(func.max(batches.c.first_id))) or "0")[:ID_TIME], 16) / 1000
+def _spread_one(store: Store, this: ColumnElement[bool]) -> None:
+    with store.connect() as connection:
+        piece, resting = connection.scalar(select(batches.c.piece).where(this)), in_traffic(connection)
+    if piece is None:
+        return
+    batch = msgspec.msgpack.decode(piece, type=Batch)
+    rows, step = batch.rows(), RECORDS_A_STEP * len(batch.results)
+    for start in range(0, len(rows), step):
+        # The piece goes with its last rows, so a power cut undoes only what can be done again.
+        with store.transaction(synced=False) as connection:
+            locked_at = time.monotonic()
+            if not connection.scalar(select(batches.c.first_id).where(this)):
+                return  # another has finished it, and may have erased a patient since
+            insert_new(connection, rows[start : start + step])
+            if start + step >= len(rows):
+                connection.execute(batches.delete().where(this))
+        if resting:
+            time.sleep(REST_IN_TRAFFIC * (time.monotonic() - locked_at))
+
+
+def in_traffic(connection: Connection) -> bool:
+    """Whether a request was logged just now. Rows from a file have no key."""
+    newest = fetch(connection, "SELECT at, key_id FROM predictions ORDER BY id DESC LIMIT 1")
+    times = [at for at, key_id in newest if key_id]
+    if first_id := fetch(connection, "SELECT max(first_id) FROM batches")[0][0]:
+        times.append(int(first_id[:ID_TIME], 16) / 1000)
+    return any(abs(time.time() - at) < QUIET_SECONDS for at in times)
 
 
 def read_prediction(store: Store, prediction_id: str) -> list[dict[str, Any]]:

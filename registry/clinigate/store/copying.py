@@ -8,6 +8,7 @@ from sqlalchemy import Connection, Table, func, literal, select
 
 from clinigate.contracts.errors import Refused
 from clinigate.contracts.progress import Progress, quietly
+from clinigate.store.batches import spread
 from clinigate.store.database import Store
 from clinigate.store.sql import execute, pages
 from clinigate.store.tables import metadata, site
@@ -18,6 +19,7 @@ ROWS_AT_ONCE = 5000
 
 def copy_store(source: Store, target: Store, progress: Progress = quietly) -> dict[str, int]:
     """All as of one moment, while the source goes on working; all or nothing. Gives each table's rows."""
+    spread(source)  # a page of them would not fit in memory
     with source.snapshot() as reader, ExitStack() as stack:
         # Counted first, since PostgreSQL ends a transaction that is left waiting for a minute.
         counts, done = count_rows(reader), 0

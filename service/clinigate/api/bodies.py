@@ -13,7 +13,6 @@ from pydantic import (
     BaseModel,
     BeforeValidator,
     ConfigDict,
-    FailFast,
     Field,
     SkipValidation,
     StrictBool,
@@ -111,10 +110,10 @@ class Columns(Body):
 
 class _CheckedColumns(Columns):
     inputs: SkipValidation[dict[str, list[Any]]]
-    patient_id: Annotated[list[Id], FailFast()] | None = None
-    encounter_id: Annotated[list[Id], FailFast()] | None = None
-    as_of: Annotated[list[IsoTime], FailFast()] | None = None
-    attributes: dict[str, Annotated[list[Attribute], FailFast()]] = {}
+    patient_id: Annotated[list[Id], Field(fail_fast=True)] | None = None
+    encounter_id: Annotated[list[Id], Field(fail_fast=True)] | None = None
+    as_of: Annotated[list[IsoTime], Field(fail_fast=True)] | None = None
+    attributes: dict[str, Annotated[list[Attribute], Field(fail_fast=True)]] = {}
 
 
 class ColumnBatch(Body):

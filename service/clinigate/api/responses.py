@@ -82,6 +82,30 @@ class BatchResults(BaseModel):
     results: list[Prediction | Value | RefusedRecord] = Field(description="One for each record, in order.")
 
 
+class ResultColumns(BaseModel):
+    """An item for each record, in order. One that has an `error` is null in the others."""
+
+    prediction_id: list[str | None]
+    risk: list[float | None] = Field([], description="Where the model gives a probability.")
+    value: list[float | None] = Field([], description="Where it gives points or a quantity.")
+    flagged: list[bool | None]
+    warnings: list[list[str] | None]
+    error: list[Problem | None]
+
+
+class ColumnResults(BaseModel):
+    """The answer to a batch that was sent by column."""
+
+    model: str
+    version: int
+    unit: str | None = Field(None, description="Only with `value`.")
+    columns: ResultColumns
+
+
+class BatchAnswer(RootModel[BatchResults | ColumnResults]):
+    pass
+
+
 class ShadowScore(BaseModel):
     version: int
     risk: float | None

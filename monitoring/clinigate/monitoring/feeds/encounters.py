@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from operator import attrgetter
 from zoneinfo import ZoneInfo
 
 import numpy as np
@@ -24,6 +25,8 @@ Judgement = tuple[bool, float | None, str | None]
 """Whether a prediction counts and, if so, its outcome and the attributes that came with that."""
 NONE_GIVEN = "{}"
 """So that attributes are null only where nothing at all has been said of the encounter."""
+_AS_LOGGED = attrgetter("at", "id")
+"""A large batch gets its rows, and so their ids, after requests that came later."""
 
 
 @dataclass(slots=True)
@@ -38,7 +41,7 @@ class Encounter:
 def gather(rows: Iterable[Followed], stored: Mapping[int, Stored]) -> list[Encounter]:
     """A prediction with no encounter id is an encounter of its own."""
     by_id: dict[str, dict[str, list[Followed]]] = defaultdict(dict)
-    for row in sorted(rows):
+    for row in sorted(rows, key=_AS_LOGGED):
         by_id[row.encounter].setdefault(row.patient if row.encounter else row.prediction_id, []).append(row)
     found = {
         encounter: {patient: Encounter(own) for patient, own in _merged(encounter, patients).items()}
@@ -62,7 +65,7 @@ def gather(rows: Iterable[Followed], stored: Mapping[int, Stored]) -> list[Encou
 def _merged(encounter: str, patients: dict[str, list[Followed]]) -> dict[str, list[Followed]]:
     """Where only some of an encounter's requests named its patient, the others are that patient's too."""
     if encounter and len(patients) == 2 and "" in patients:
-        return {max(patients): sorted(row for rows in patients.values() for row in rows)}
+        return {max(patients): sorted((row for rows in patients.values() for row in rows), key=_AS_LOGGED)}
     return patients
 
 

@@ -27,13 +27,14 @@ from clinigate.monitoring.feeds.lookups import (
     partly_named,
     read_rules,
 )
+from clinigate.store import batches
 from clinigate.store.database import Store
 from clinigate.store.refusals import HOUR
 from clinigate.store.sql import execute, fetch
 
 ROWS_A_STEP = 500
 # While requests are coming, a step holds the write lock for under a millisecond, and a fifth of the time.
-ROWS_IN_TRAFFIC, REST_IN_TRAFFIC, QUIET_SECONDS = 50, 4, 5
+ROWS_IN_TRAFFIC = 50
 UNHURRIED_ROWS_A_SECOND, UNHURRIED_SECONDS = 300, 900
 _WRITES = {
     "added": "INSERT INTO followed VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
@@ -68,6 +69,7 @@ def catch_up(store: Store, unhurried: bool = False) -> None:
 
     Where nobody is waiting, `unhurried` spreads the steps so that under one request in a hundred meets one.
     """
+    batches.spread(store)
     with store.connect() as connection:
         last_prediction, last_outcome = marks.newest(connection)
         reached = marks.progress(connection)
@@ -76,7 +78,7 @@ def catch_up(store: Store, unhurried: bool = False) -> None:
         backlog = last_prediction + last_outcome - reached.prediction - reached.outcome
         pace = max(UNHURRIED_ROWS_A_SECOND, backlog / UNHURRIED_SECONDS)
         while True:
-            before, in_traffic = marks.progress(connection), _in_traffic(connection)
+            before, in_traffic = marks.progress(connection), batches.in_traffic(connection)
             most = ROWS_IN_TRAFFIC if in_traffic else ROWS_A_STEP
             news, after = _new_predictions(connection, before, last_prediction, most)
             if after == before:
@@ -91,28 +93,24 @@ def catch_up(store: Store, unhurried: bool = False) -> None:
                 if marks.progress(writer) == before:
                     _write(writer, step, marks.advance(writer, after))
             if in_traffic:
-                time.sleep(most / pace if unhurried else REST_IN_TRAFFIC * (time.monotonic() - locked_at))
-
-
-def _in_traffic(connection: Connection) -> bool:
-    """Rows from a file have no key."""
-    newest = fetch(connection, "SELECT at, key_id FROM predictions ORDER BY id DESC LIMIT 1")
-    return any(key_id and abs(time.time() - at) < QUIET_SECONDS for at, key_id in newest)
+                time.sleep(
+                    most / pace if unhurried else batches.REST_IN_TRAFFIC * (time.monotonic() - locked_at)
+                )
 
 
 def _new_predictions(
     connection: Connection, before: marks.Progress, last: int, most: int
 ) -> tuple[dict[str, _News], marks.Progress]:
     query = (
-        f"SELECT id, model, version, as_of, encounter_id, patient_id, prediction_id, {RISK_TO_JUDGE} "
+        f"SELECT id, model, version, as_of, encounter_id, patient_id, prediction_id, {RISK_TO_JUDGE}, at "
         "FROM predictions p WHERE id > ? AND id <= ? ORDER BY id LIMIT ?"
     )
     rows = fetch(connection, query, before.prediction, last, most)
     news: dict[str, _News] = defaultdict(_News)
-    for place, model, version, as_of, encounter, patient, prediction_id, risk in rows:
+    for place, model, version, as_of, encounter, patient, prediction_id, risk, at in rows:
         stay = fold_id(encounter), fold_id(patient)
         news[model].rows.append(
-            Followed(place, version, as_of, *stay, prediction_id, risk, False, None, None)
+            Followed(place, version, as_of, *stay, prediction_id, risk, at, False, None, None)
         )
     return news, before._replace(prediction=rows[-1][0]) if rows else before
 

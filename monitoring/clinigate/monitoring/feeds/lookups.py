@@ -28,6 +28,7 @@ class Followed(NamedTuple):
     patient: str
     prediction_id: str
     risk: float | None
+    at: float
     counts: bool
     outcome: float | None
     attributes: str | None
@@ -48,7 +49,7 @@ class Stored(NamedTuple):
 
 RISK_TO_JUDGE = f"CASE WHEN p.key_id = {LATE_HOOK} THEN NULL ELSE p.risk END"
 _FOLLOWED = (
-    f"f.id, f.version, f.as_of, f.encounter, f.patient, p.prediction_id, {RISK_TO_JUDGE}, "
+    f"f.id, f.version, f.as_of, f.encounter, f.patient, p.prediction_id, {RISK_TO_JUDGE}, p.at, "
     "f.counts, f.outcome, f.attributes"
 )
 _STORED = ", ".join(f"f.{name}" for name in ("id", "matched", *Statement._fields))

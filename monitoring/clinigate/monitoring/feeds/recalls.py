@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 from functools import lru_cache
 from typing import NamedTuple
 
+from clinigate.store.batches import spread
 from clinigate.store.database import Store
 from clinigate.store.sql import fetch, pages
 from clinigate.store.tables import predictions
@@ -48,6 +49,7 @@ def scored_by(store: Store, model: str, version: int) -> Iterator[list[Recalled]
     def local(seconds: float) -> str:
         return datetime.fromtimestamp(seconds, UTC).astimezone(zone).isoformat()
 
+    spread(store)
     with store.connect() as connection:
         for rows in pages(connection, predictions, _COLUMNS, _SCORED, model, version, size=ROWS_A_PAGE):
             callers = dict(fetch(connection, "SELECT id, name FROM api_keys"))

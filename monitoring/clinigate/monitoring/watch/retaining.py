@@ -14,6 +14,7 @@ from clinigate.monitoring.rules import Rules
 from clinigate.monitoring.watch.supervisor import Duty
 from clinigate.registry import Registry
 from clinigate.store import audit
+from clinigate.store.batches import spread
 from clinigate.store.database import Store
 from clinigate.store.retention import change_retention, read_retention
 from clinigate.store.sql import execute, fetch, pages
@@ -62,6 +63,7 @@ def awaited(store: Store, days: int) -> dict[str, float]:
 
 def count_expired(store: Store, days: int, now: datetime) -> int:
     """Of the log's rows."""
+    spread(store)
     with store.connect() as connection:
         old, *values = _expired(_edge(store, days, now), now)[predictions]
         return int(fetch(connection, f"SELECT count(*) FROM predictions WHERE {old}", *values)[0][0])

@@ -115,8 +115,7 @@ class ImageDesk:
             record = bodies.check(Single, fields | {"inputs": {}})
             accepted = await _accept(deployment.primary, record, viewing, caller)
         except BadRecord as error:
-            self._service.refusals.count(deployment, error.faults)
-            self._service.metrics.refused(deployment.name).inc()
+            self._predictor.count_refusal(deployment, error.faults)
             raise
         shadows = await _shadows(deployment.shadows, record, viewing, caller)
         [scored] = score(deployment, [accepted._replace(shadows=shadows)])

@@ -124,7 +124,7 @@ ROUTES = (
         "predictBatch",
         f"Score up to {MOST_RECORDS:,} records; a bad one gets its own error.",
         "predict, admin",
-        responses.BatchResults,
+        responses.BatchAnswer,
         _SCORING,
     ),
     image_shapes.ROUTE,

@@ -63,7 +63,11 @@ def document(deployments: Iterable[Deployment], more: Sequence[Route] = ()) -> S
         records = {"type": "array", "maxItems": MOST_RECORDS, "items": _object(record, required)}
         schemas[f"{name}.inputs"] = _inputs(deployment)
         schemas[f"{name}.{one}"] = _object(model | record, ["model", *required])
-        schemas[f"{name}.{many}"] = _object(model | {"records": records}, ["model", "records"])
+        schemas[f"{name}.{many}"] = by_record = _object(model | {"records": records}, ["model", "records"])
+        if not manifest.vendor:
+            columns = _columns(record | {"inputs": schemas[f"{name}.inputs"]})
+            by_column = _object({"model": model["model"], "columns": columns}, ["model", "columns"])
+            schemas[f"{name}.{many}"] = {"oneOf": [by_record, by_column]}
         examples[one][name] = {"value": {"model": name, **manifest.example}}
         examples[many][name] = {"value": {"model": name, "records": [manifest.example]}}
     paths: dict[str, Schema] = {}
@@ -127,6 +131,19 @@ def _inputs(deployment: Deployment) -> Schema:
         own | {name: other for name, other in others.items() if name not in own},
         [spec.name for spec in inputs if spec.required],
     )
+
+
+def _columns(record: Schema) -> Schema:
+    def column(item: Schema) -> Schema:
+        return {"type": "array", "maxItems": MOST_RECORDS, "items": item}
+
+    inputs = record["inputs"]
+    own = {
+        "inputs": inputs | {"properties": {name: column(one) for name, one in inputs["properties"].items()}},
+        "attributes": {"type": "object", "additionalProperties": column({})},
+    }
+    fields = {name: own.get(name) or column(one) for name, one in record.items()}
+    return _object(fields, ["inputs"]) | {"description": "A record's fields, each a list of the same length."}
 
 
 def _input(spec: Input) -> Schema:

@@ -22,8 +22,8 @@ from clinigate.api.scoring import SILENT_WARNING
 from clinigate.api.service import Service
 from clinigate.contracts.errors import Damaged
 from clinigate.registry import Registry
+from clinigate.store.batches import read_prediction
 from clinigate.store.database import Store
-from clinigate.store.predictions import read_prediction
 
 
 @cache

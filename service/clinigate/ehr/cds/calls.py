@@ -23,6 +23,7 @@ from clinigate.ehr.charts.serving import Reader, Reading
 from clinigate.ehr.charts.times import DAY
 from clinigate.inference.records import BadRecord, Fault
 from clinigate.store import once, predictions
+from clinigate.store.batches import read_prediction
 from clinigate.store.cards import HOOK, LATE_HOOK, note_shown
 from clinigate.store.keys import Key
 from clinigate.store.predictions import Answer, Retry
@@ -87,7 +88,7 @@ class Calls:
         deployment, store, prediction_id = reading.deployment, self._store, answer["prediction_id"]
         promotion = deployment.primary.promotion
         # As logged, since a stay that is still open has grown longer since its first answer.
-        logged = predictions.read_prediction(store, prediction_id)
+        logged = read_prediction(store, prediction_id)
         own = next((row for row in logged if row["version"] == promotion.version), None)
         inputs = own["inputs"] if own else reading.extraction.inputs
         as_of = own["as_of"] if own else datetime.fromtimestamp(reading.extraction.occasion.at, UTC)

@@ -11,12 +11,13 @@ from litestar.types import ControllerRouterHandler
 
 from clinigate.api.access import MAY_CALL, MAY_PREDICT, check_model
 from clinigate.api.deployments import Deployment
-from clinigate.api.predict_routes import LARGE_BODIES_AT_ONCE, LARGEST_BODY_MB, SMALL_BODY
+from clinigate.api.predict_routes import LARGE_BODIES_AT_ONCE, LARGEST_BODY_MB
 from clinigate.api.predictor import Predictor, retry_of
 from clinigate.api.problems import Problem
 from clinigate.api.reference.operations import Route
 from clinigate.api.requests import AnyRequest, caller_of
 from clinigate.api.service import Service
+from clinigate.api.transport import SMALL_BODY
 from clinigate.contracts.errors import BadInput
 from clinigate.ehr.open_inference import shapes, translation
 from clinigate.ehr.open_inference.tensors import JSON_LENGTH

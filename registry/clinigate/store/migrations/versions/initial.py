@@ -95,6 +95,12 @@ def upgrade() -> None:
     )
     op.create_index("audit_by_action", "audit", ["action", "id"], unique=False)
     op.create_table(
+        "batches",
+        sa.Column("first_id", ID, nullable=False),
+        sa.Column("piece", sa.LargeBinary(), nullable=False),
+        sa.PrimaryKeyConstraint("first_id"),
+    )
+    op.create_table(
         "card_feedback",
         sa.Column("prediction_id", sa.Text(), nullable=False),
         sa.Column("at", sa.Double(), nullable=False),

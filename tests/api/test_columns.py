@@ -1,0 +1,188 @@
+"""A batch by column is answered and logged as its records would be one by one."""
+
+import json
+from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime
+
+import pandas as pd
+import pytest
+from hypothesis import Phase, given, settings
+from hypothesis import strategies as st
+
+from clinigate import sdk
+from clinigate.contracts.eligibility import Eligibility
+from clinigate.monitoring.feeds.following import catch_up
+from clinigate.monitoring.watch.retaining import count_expired
+from clinigate.sdk.site import open_registry
+from clinigate.store.batches import spread
+from tests.api.test_operation import conforms
+from tests.handmade import PATIENT, USUAL, go_live, register, true_risk
+from tests.servers import eventually, query, serving
+
+LOGGED = "version, stage, promotion_id, key_id, patient_id, encounter_id, as_of = at, inputs, attributes, "
+LOGGED += "encoded, risk, flagged, warnings, error, device"
+NEVER = [-1, 1e300, 10**400, float("nan"), "7", True, [], {}, None]
+VALUES = {
+    "age": [71, 71, 40, 99, 66, 67, 71.0, 70.5],
+    "creatinine": [1.1, 2, 20.0, None, {"value": 97, "unit": "umol/L"}, {"value": 1, "unit": "kg"}],
+    "heart_failure": [True, False, False, 1],
+    "ward": ["medical", "surgical", "burns", " Surgical", "roof", 1],
+    "frailty": [1, 5, 9, 10],
+}
+records = st.fixed_dictionaries(
+    {
+        "inputs": st.fixed_dictionaries(
+            {name: st.sampled_from(own * 9 + NEVER) for name, own in VALUES.items()}
+        ),
+        "patient_id": st.sampled_from(["P1", 'é"', 7, None] * 9 + [1.5, "a\n", True]),
+        "as_of": st.sampled_from(["2025-01-31T23:30:00-05:00", "2025-02-01", None] * 9 + [20250131]),
+        "attributes": st.fixed_dictionaries(
+            {"service": st.sampled_from(["obstetrics", "renal", 3, None] * 9 + [[]])}
+        ),
+    }
+)
+
+
+def by_column(records):
+    def turned(dicts):
+        return {name: [one[name] for one in dicts] for name in dicts[0]}
+
+    return {
+        name: turned(own) if name in ("inputs", "attributes") else own
+        for name, own in turned(records).items()
+    }
+
+
+def post(server, model, headers=None, **form):
+    return server.http.post("/predict/batch", content=json.dumps({"model": model, **form}), headers=headers)
+
+
+def ward_round(count, **fields):
+    return by_column(
+        [{"inputs": PATIENT | {"age": 18 + n % 70}, "patient_id": f"P{n}", **fields} for n in range(count)]
+    )
+
+
+@pytest.fixture(scope="module")
+def models(server):
+    """With a filter, a graph that fails at 66 and a shadow that fails at 67; silent; rolled back; plain."""
+    rules = [Eligibility(column="age", min=50), Eligibility(column="service", drop=["obstetrics"])]
+    go_live(server.home, name="paired", eligibility=rules, fails_at_age=66)
+    for name in ("paired", "hushed"):
+        shadow = register(server.home, name=name, names=(*USUAL, "frailty"), fails_at_age=67)
+        sdk.promote(shadow, "shadow", home=server.home)
+    go_live(server.home, name="shrunk", threshold=None)
+    go_live(server.home, name="shrunk", names=(*USUAL, "frailty"))
+    sdk.rollback("shrunk", home=server.home)
+    go_live(server.home, name="narrow")
+    eventually(lambda: server.predict(PATIENT, "narrow").is_success)
+    return ["paired", "hushed", "shrunk", "narrow"]
+
+
+@settings(max_examples=40, phases=[Phase.generate])
+@given(st.lists(records, min_size=1, max_size=8), st.integers(0, 3), st.sampled_from([1, 1, 50]))
+def test_each_record_fares_as_it_would_in_a_list_of_records(server, models, sent, which, copies):
+    def logged_by(**form):
+        [(before,)] = server.logged("coalesce(max(id), 0)")
+        answer = post(server, models[which], **form).raise_for_status().json()
+        spread(open_registry(server.home).store)
+        return answer, server.logged(f"prediction_id, {LOGGED}", "id > ? ORDER BY id", before)
+
+    sent = json.loads(json.dumps(sent, sort_keys=True))
+    listed, expected = logged_by(records=sent * copies)
+    turned, found = logged_by(columns=by_column(sent * copies))
+    assert [row[1:] for row in found] == [row[1:] for row in expected]
+    columns = turned["columns"]
+    assert [*dict.fromkeys(row[0] for row in found)] == [*filter(None, columns["prediction_id"])]
+    assert {len(column) for column in columns.values()} == {len(sent) * copies}
+    for row, result in enumerate(listed["results"]):
+        error = columns["error"][row]
+        assert (error and error | {"request_id": ""}) == (
+            result.get("error") and result["error"] | {"request_id": ""}
+        )
+        for name in ("risk", "flagged", "warnings"):
+            assert columns[name][row] == result.get(name)
+
+
+def test_risks_are_the_models_and_the_form_is_as_documented(server):
+    sent = {"model": "readmission", "columns": ward_round(300, encounter_id=5, attributes={"sex": "f"})}
+    answer = server.http.post("/predict/batch", json=sent).json()
+    expected = [true_risk(PATIENT | {"age": 18 + n % 70}) for n in range(300)]
+    assert answer["columns"]["risk"] == pytest.approx(expected, abs=1e-6)
+    assert answer["columns"]["flagged"] == [risk >= 0.3 for risk in expected]
+    assert len(set(answer["columns"]["prediction_id"])) == 300
+    document = server.http.get("/openapi.json").json()
+    operation = document["paths"]["/predict/batch"]["post"]
+    assert conforms(document, operation["requestBody"]["content"]["application/json"]["schema"], sent)
+    assert conforms(document, operation["responses"]["200"]["content"]["application/json"]["schema"], answer)
+
+
+@pytest.mark.parametrize(
+    ("change", "status", "field"),
+    [
+        ({"patient_id": ["P1"]}, 422, "columns.patient_id"),
+        ({"attributes": {"sex": ["f", "m"]}}, 422, "columns.attributes.sex"),
+        ({"inputs": PATIENT}, 422, "columns.inputs.age"),
+        ({"age": [1, 2, 3]}, 422, "columns.age"),
+        ({"patient_id": ["P1"] * 10_001}, 413, "columns"),
+    ],
+)
+def test_columns_that_do_not_line_up_are_refused_whole(server, change, status, field):
+    refused = post(server, "readmission", columns=ward_round(3) | change)
+    assert (refused.status_code, refused.json()["errors"][0]["field"]) == (status, field)
+
+
+def test_an_empty_batch_has_empty_columns(server):
+    answer = post(server, "readmission", columns={"inputs": {name: [] for name in PATIENT}}).json()
+    assert answer["columns"] == {
+        name: [] for name in ("prediction_id", "risk", "flagged", "warnings", "error")
+    }
+
+
+def test_whatever_reads_the_log_finds_a_batch_that_is_in_one_piece(home, tmp_path):
+    go_live()
+    store = open_registry(home).store
+    with serving(home) as server:
+
+        def send(headers=None):
+            answer = post(server, "readmission", headers, columns=ward_round(300, as_of="2020-01-01"))
+            return answer.json()["columns"]["prediction_id"]
+
+        first = send({"Idempotency-Key": "a"})
+        assert send({"Idempotency-Key": "a"}) == first
+        assert query(home, "SELECT count(*) FROM batches") == [(1,)] or len(server.logged()) == 300
+        found = server.http.get(f"/predictions/{first[299]}").json()
+        assert (found["patient_id"], found["inputs"]) == ("P299", PATIENT | {"age": 37})
+
+        told = {"model": "readmission", "prediction_id": send()[7], "outcome": True}
+        server.http.post("/outcomes", json=told).raise_for_status()
+        assert query(home, "SELECT patient FROM followed WHERE outcome = 1") == [("p7",)]
+        send()
+        sdk.recall("readmission@1", tmp_path / "recall.csv")
+        assert len(pd.read_csv(tmp_path / "recall.csv")) == 900
+        send()
+        assert count_expired(store, 30, datetime.now(UTC)) == 1200
+        send()
+        assert sdk.backup(tmp_path / "site.zip").predictions == 1500
+        send()
+        sdk.erase_patient("P7", confirmed=True)
+        assert (query(home, "SELECT * FROM batches"), server.logged("id", "patient_id = 'P7'")) == ([], [])
+        assert len(server.logged()) == 6 * 299
+        metrics = server.http.get("/metrics").text
+        assert 'clinigate_predictions_total{model="readmission",stage="live",version="1"} 1800.0' in metrics
+
+        last = [name for _ in range(4) for name in send()]
+        server.process.kill()
+    with ThreadPoolExecutor(3) as pool:
+        list(pool.map(spread, [store] * 3))
+    assert [name for (name,) in server.logged("prediction_id", "TRUE ORDER BY id")][6 * 299 :] == last
+
+
+def test_a_correction_sent_after_a_batch_is_the_last_prediction(server):
+    go_live(server.home, name="corrected")
+    moment = {"as_of": "2025-03-01T10:00", "encounter_id": "E1"}
+    post(server, "corrected", columns=ward_round(300, **moment)).raise_for_status()
+    later = server.predict(PATIENT, "corrected", patient_id="P3", **moment).json()["prediction_id"]
+    catch_up(open_registry(server.home).store)
+    counted = "SELECT prediction_id FROM predictions p JOIN followed f ON f.id = p.id WHERE counts"
+    assert query(server.home, f"{counted} AND f.model = 'corrected' AND patient = 'p3'") == [(later,)]
