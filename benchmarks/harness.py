@@ -47,15 +47,14 @@ def alternate(contenders, rounds):
 
 
 def report(title, results):
-    """Medians, and the first contender over each other one, with the ratio's range over the rounds."""
-    ours, *peers = results
+    """Medians and, in brackets, the first contender over each other one, with that ratio's range."""
+    ours = next(iter(results))
     print(f"\n{title}")
     for figure in results[ours][0]:
         series = {name: [turn[figure] for turn in turns] for name, turns in results.items()}
-        cells = [f"{name} {statistics.median(values):,.2f}" for name, values in series.items()]
-        for peer in peers:
-            ratios = [mine / theirs for mine, theirs in zip(series[ours], series[peer], strict=True)]
-            cells.append(
-                f"ratio to {peer} {statistics.median(ratios):.2f} ({min(ratios):.2f}-{max(ratios):.2f})"
-            )
-        print(f"  {figure:12}", "   ".join(cells), flush=True)
+        for name, values in series.items():
+            line = f"  {figure if name == ours else '':14}{name:24}{statistics.median(values):12,.2f}"
+            if name != ours and all(values):
+                ratios = [mine / theirs for mine, theirs in zip(series[ours], values, strict=True)]
+                line += f"   ({statistics.median(ratios):.2f}; {min(ratios):.2f} to {max(ratios):.2f})"
+            print(line, flush=True)

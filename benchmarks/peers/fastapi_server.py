@@ -1,5 +1,6 @@
 """FastAPI and uvicorn with an async handler calling ONNX Runtime: no key, no range checks and no log."""
 
+import os
 import sys
 
 import numpy as np
@@ -8,7 +9,7 @@ import uvicorn
 from fastapi import FastAPI
 from pydantic import BaseModel
 
-graph, port, *names = sys.argv[1:]
+graph, names, port = os.environ["GRAPH"], os.environ["INPUTS"].split(), sys.argv[1]
 options = onnxruntime.SessionOptions()
 options.intra_op_num_threads = 1
 session = onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
