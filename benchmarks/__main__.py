@@ -7,6 +7,7 @@ from pathlib import Path
 
 JOBS = [
     "predict",
+    "batches",
     "validate",
     "validate_shapes",
     "score",

@@ -17,7 +17,7 @@ import httpx
 import numpy as np
 
 from benchmarks.harness import CLINIGATE, alternate, report, timed
-from benchmarks.predict import SCRIPT, load, serving
+from benchmarks.servers import SCRIPT, load, serving
 from clinigate import sdk
 from clinigate.datasets import simulate
 from clinigate.monitoring.watch.checking import check

@@ -8,7 +8,8 @@ import statistics
 import sys
 
 from benchmarks.harness import CLINIGATE
-from benchmarks.predict import load, prepare, serving
+from benchmarks.predict import prepare
+from benchmarks.servers import load, serving
 
 SECONDS = int(os.environ.get("BENCH_SOAK_SECONDS", "600"))
 SLICES, CONNECTIONS = 10, 64
