@@ -26,6 +26,7 @@ from sklearn.preprocessing import MinMaxScaler, OneHotEncoder, StandardScaler
 from sklearn.svm import SVR
 
 from clinigate import sdk
+from clinigate.inference.model import ROWS_WORTH_LOOK_UPS, Graph
 from tests.importing.models import INPUTS, NUMBERS, TYPICAL, manifest, patients, saved, scored
 
 ALL = list(INPUTS)
@@ -275,3 +276,13 @@ def test_a_pipeline_that_its_graph_does_not_match_is_refused(cohort):
     with pytest.raises(sdk.Refused, match="600 of 600 rows"):
         sdk.import_sklearn(classifier, manifest(event=1), cohort)
     assert sdk.list_models() == []
+
+
+def test_an_imported_classifier_of_many_trees_scores_a_large_batch_by_look_ups(cohort, tmp_path):
+    rows = cohort[NUMBERS].to_numpy(np.float32)
+    classifier = GradientBoostingClassifier(n_estimators=60, random_state=0).fit(rows, cohort.died)
+    version = sdk.import_model(saved(to_onnx(classifier, rows[:1]), tmp_path), manifest(**MATRIX, event=1))
+    graph = Graph((sdk.show_model(str(version)).folder / "model.onnx").read_bytes())
+    many = np.resize(rows, (ROWS_WORTH_LOOK_UPS, len(NUMBERS)))
+    assert graph.risks(many) == pytest.approx(classifier.predict_proba(many)[:, 1], abs=1e-6)
+    assert graph.uses_look_ups

@@ -55,8 +55,7 @@ class Explainer:
 
 def _budget(model: Model) -> int:
     """Fewer rows where each costs more. Judged by the graph and never by a clock, so that replicas agree."""
-    size, inputs = len(model.graph), model.manifest.inputs
-    if size > 2_000_000 or any(spec.summary and spec.summary.step is not None for spec in inputs):
+    inputs = model.manifest.inputs
+    if len(model.graph) > 2_000_000 or any(spec.summary and spec.summary.step is not None for spec in inputs):
         return 512
-    slow_trees = size > 100_000 and b"TreeEnsemble" in model.graph and not model.accelerated
-    return 1024 if slow_trees or len(inputs) > 16 else 4096
+    return 1024 if len(inputs) > 16 else 4096

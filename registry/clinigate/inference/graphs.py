@@ -1,5 +1,7 @@
 """Writing an ONNX graph to the convention that `Graph` runs."""
 
+from collections.abc import Iterable, Sequence
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -14,6 +16,11 @@ IR_VERSION = 8
 OPSETS = {"": 17, ML_DOMAIN: 3}
 
 
+def ints(*values: int) -> np.ndarray:
+    """Axes, a shape or places, as operators take them."""
+    return np.array(values, np.int64)
+
+
 class GraphWriter:
     def __init__(self, prefix: str = "") -> None:
         self._prefix = prefix
@@ -22,10 +29,22 @@ class GraphWriter:
 
     def add(self, operator: str, *operands: str | np.ndarray, **attributes: Any) -> str:
         """Append a node and return its result's name. An operand is such a name, or a constant."""
-        names = [operand if isinstance(operand, str) else self._constant(operand) for operand in operands]
+        names = [operand if isinstance(operand, str) else self.constant(operand) for operand in operands]
         result = f"{self._prefix}{operator.lower()}_{len(self.nodes)}"
         self.nodes.append(helper.make_node(operator, names, [result], **attributes))
         return result
+
+    def split(self, operand: str, sizes: Sequence[int]) -> list[str]:
+        """Along the first axis."""
+        parts = [f"{self._prefix}part_{len(self.nodes)}_{at}" for at in range(len(sizes))]
+        self.nodes.append(helper.make_node("Split", [operand, self.constant(ints(*sizes))], parts))
+        return parts
+
+    def total(self, operands: Iterable[str]) -> str:
+        return reduce(lambda total, more: self.add("Add", total, more), operands)
+
+    def joined(self, operands: Sequence[str], axis: int) -> str:
+        return self.add("Concat", *operands, axis=axis) if len(operands) > 1 else operands[0]
 
     def double(self, operand: str) -> str:
         return self.add("Cast", operand, to=TensorProto.DOUBLE)
@@ -47,7 +66,7 @@ class GraphWriter:
         content: bytes = model.SerializeToString(deterministic=True)
         return content
 
-    def _constant(self, values: np.ndarray) -> str:
+    def constant(self, values: np.ndarray) -> str:
         self.constants.append(
             numpy_helper.from_array(values, f"{self._prefix}constant_{len(self.constants)}")
         )

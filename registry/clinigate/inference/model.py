@@ -3,7 +3,8 @@
 import hashlib
 import os
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from contextlib import suppress
+from threading import Lock, Thread
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -11,55 +12,99 @@ from numpy.typing import ArrayLike, NDArray
 from clinigate.contracts.errors import ClinigateError, Damaged
 from clinigate.contracts.manifest import Manifest
 from clinigate.inference.records import BadRecord
-from clinigate.inference.runtime import INPUT, OUTPUT, Device, open_session
+from clinigate.inference.runtime import INPUT, OUTPUT, Device, Session, open_session
 from clinigate.inference.series_records import encoder_for
 
 PROBE_TOLERANCE = 1e-5
 ROWS_AT_ONCE = 16_384
 MOST_THREADS = 8
+# ONNX Runtime takes exponentials and logarithms up to four at a time, and any left over by another method,
+# whose last bit differs. So every run is filled up to a multiple of this.
+LANES = 4
+# Look-ups take about as long to build as the tree operator does for this many rows, and no lone row gains.
+ROWS_WORTH_LOOK_UPS = 8192
+TRIAL_ROWS = 64
 NO_RISK = "the graph gave no probability, or other possible result, for these inputs"
 
 
 class Graph:
-    """An ONNX graph from `inputs`, float32 [rows, inputs] as `Input` encodes them, to `risk`, one a row."""
+    """An ONNX graph from `inputs`, float32 [rows, inputs] as `Input` encodes them, to `risk`, one a row.
+
+    A row's risk has the same bits whatever other rows come with it, and with look-ups or without.
+    """
 
     device: str | None = "cpu"
     """Where it runs."""
 
-    @property
-    def accelerated(self) -> bool:
-        """Whether its trees were swapped for look-ups."""
-        return self._rows_a_run != ROWS_AT_ONCE
-
     def __init__(self, graph: bytes, device: Device = "cpu", possible: tuple[float, float] = (0, 1)) -> None:
-        self._possible = possible
-        self._rows_a_run = ROWS_AT_ONCE
-        if b"TreeEnsembleRegressor" in graph:
-            from clinigate.inference.acceleration import accelerate  # other graphs need not load onnx
+        self.graph, self._possible = graph, possible
+        self._stored = open_session(graph, device)
+        self._fastest = self._stored, range(ROWS_AT_ONCE + 1)
+        """With how many rows it is for, in a run."""
+        self._rows_in_batches, self._starting = 0, Lock()
+        self._builder: Thread | None = None
+        self._may_gain = b"TreeEnsemble" in graph
 
-            graph, self._rows_a_run = accelerate(graph) or (graph, ROWS_AT_ONCE)
-        self._session: Any = open_session(graph, device)
+    @property
+    def uses_look_ups(self) -> bool:
+        return self._fastest[0] is not self._stored
 
     def risks(self, rows: ArrayLike) -> NDArray[np.float64]:
         """Each row's risk, points or quantity, or NaN where the graph gave something impossible."""
         matrix = np.asarray(rows)
-        risks = np.empty(len(matrix))
-
-        def run(start: int) -> None:
-            share = np.ascontiguousarray(matrix[start : start + ROWS_AT_ONCE], dtype=np.float32)
-            for at in range(0, len(share), self._rows_a_run):
-                part = share[at : at + self._rows_a_run]
-                found = self._session.run([OUTPUT], {INPUT: part})[0]
-                risks[start + at : start + at + len(part)] = found.reshape(len(part))
-
+        if self._may_gain and len(matrix) > LANES:
+            self._consider_look_ups(matrix)
         if len(matrix) > ROWS_AT_ONCE:
             # Splitting rows, not trees, between cores keeps every sum in the same order.
             with ThreadPoolExecutor(min(os.cpu_count() or 1, MOST_THREADS)) as cores:
-                list(cores.map(run, range(0, len(matrix), ROWS_AT_ONCE)))
+                risks = np.concatenate(list(cores.map(self._in_runs, _pieces(matrix, ROWS_AT_ONCE))))
         else:
-            run(0)
+            risks = self._in_runs(matrix) if len(matrix) else np.empty(0)
         risks[(risks < self._possible[0]) | (risks > self._possible[1])] = np.nan
         return risks
+
+    def _in_runs(self, matrix: NDArray[np.floating]) -> NDArray[np.float64]:
+        fastest, sizes = self._fastest
+        if len(matrix) < sizes.stop:
+            return _run(fastest if len(matrix) in sizes else self._stored, matrix)
+        return np.concatenate([self._in_runs(piece) for piece in _pieces(matrix, sizes[-1])])
+
+    def _consider_look_ups(self, matrix: NDArray[np.floating]) -> None:
+        """They are built once enough rows have come to pay for them. Only a large batch waits for that."""
+        self._rows_in_batches += len(matrix)
+        if self._rows_in_batches < ROWS_WORTH_LOOK_UPS:
+            return
+        with self._starting:
+            if not self._builder:
+                self._builder = Thread(
+                    target=self._build_look_ups, args=[matrix[:TRIAL_ROWS].copy()], name="look-ups"
+                )
+                self._builder.start()
+        if len(matrix) >= ROWS_WORTH_LOOK_UPS:
+            self._builder.join()
+
+    def _build_look_ups(self, matrix: NDArray[np.floating]) -> None:
+        from clinigate.inference.lookups.swapping import with_look_ups  # until now, nothing needed onnx
+
+        # An imported graph may defeat them in any way, such as by giving its trees integers. It still runs.
+        with suppress(Exception):
+            if swapped := with_look_ups(self.graph):
+                session = open_session(swapped.graph)
+                if np.array_equal(_run(session, matrix), _run(self._stored, matrix), equal_nan=True):
+                    self._fastest = session, swapped.rows
+        self._may_gain = False
+
+
+def _pieces(matrix: NDArray[np.floating], rows: int) -> list[NDArray[np.floating]]:
+    return [matrix[start : start + rows] for start in range(0, len(matrix), rows)]
+
+
+def _run(session: Session, matrix: NDArray[np.floating]) -> NDArray[np.float64]:
+    count = len(matrix)
+    if count % LANES:
+        matrix = matrix.take(np.arange(count - count % LANES + LANES), axis=0, mode="clip")
+    found = session.run([OUTPUT], {INPUT: np.ascontiguousarray(matrix, np.float32)})[0]
+    return np.asarray(found.reshape(len(matrix))[:count], np.float64)
 
 
 class Model(Graph):
@@ -69,7 +114,6 @@ class Model(Graph):
         if hashlib.sha256(graph).hexdigest() != manifest.graph_sha256:
             raise Damaged("model.onnx does not have the hash that its manifest records")
         self.manifest = manifest
-        self.graph = graph
         self.encoder = encoder_for(manifest)
         try:
             super().__init__(graph, device, manifest.output_range)

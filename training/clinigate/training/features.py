@@ -76,21 +76,25 @@ class Features:
         """Write `apply` into the graph, and return the name of the features, which are doubles."""
 
         def columns(matrix: str, places: Sequence[int]) -> str:
+            if list(places) == list(range(len(self.fill))):
+                return matrix
             return graph.add("Gather", matrix, np.array(places, np.int64), axis=1)
 
         gaps = graph.add("IsNaN", INPUT)
         filled = graph.add("Where", gaps, self.fill, graph.double(INPUT))
         blocks = []
         if self.numbers:
-            centred = graph.add("Sub", columns(filled, self.numbers), self.centre)
-            blocks.append(graph.add("Div", centred, self.scale))
+            numbers = columns(filled, self.numbers)
+            if self.centre.any() or (self.scale != 1).any():
+                numbers = graph.add("Div", graph.add("Sub", numbers, self.centre), self.scale)
+            blocks.append(numbers)
         if self.levels:
             places = [place for place, codes in self.levels.items() for _ in codes]
             codes = np.concatenate(list(self.levels.values()))
             blocks.append(graph.double(graph.add("Equal", columns(filled, places), codes)))
         if self.flagged:
             blocks.append(graph.double(columns(gaps, self.flagged)))
-        return graph.add("Concat", *blocks, axis=1)
+        return graph.joined(blocks, axis=1)
 
 
 def as_served(rows: Matrix) -> Matrix:

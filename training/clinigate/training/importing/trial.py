@@ -45,6 +45,7 @@ def converted(content: bytes, declared: Declaration, rows: Matrix) -> bytes:
 
 
 def convert_here(content: bytes, declared: Declaration, rows: Any) -> bytes:
+    from clinigate.inference.lookups.finishing import with_plain_sums
     from clinigate.training.importing import files, results, wrapping
 
     if files.is_booster(content):
@@ -56,7 +57,7 @@ def convert_here(content: bytes, declared: Declaration, rows: Any) -> bytes:
     shell, writer, matrix = wrapping.wrap(model, declared, output)
     sample = _steady_results(open_session(wrapping.finished(shell, writer, matrix)), rows)
     risk = results.write_result(writer, matrix, model.graph, output, declared.graph, sample)
-    return wrapping.finished(shell, writer, risk)
+    return with_plain_sums(wrapping.finished(shell, writer, risk))
 
 
 def _steady_results(session: Any, rows: Any) -> Matrix:

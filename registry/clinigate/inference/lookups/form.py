@@ -1,0 +1,105 @@
+"""An ensemble as look-ups: from its blocks' words, stage by stage, to the sum of its leaves."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from onnx import TensorProto
+
+from clinigate.inference.graphs import GraphWriter, ints
+from clinigate.inference.lookups.blocks import NO_NODE, WORDS, Blocks
+from clinigate.inference.lookups.forest import Forest
+from clinigate.inference.lookups.words import Comparisons, Cost, Tables
+
+# The tree operator's nanoseconds for a row at one node. Most go on the branch that the processor guessed.
+A_STEP = 4.7
+USUAL_ROWS, ROWS_A_RUN = 64, 256
+MOST_BYTES = 32_000_000
+
+
+@dataclass(frozen=True)
+class Form:
+    forest: Forest
+    blocks: Blocks
+    ways: tuple[Tables | Comparisons, ...]
+
+    @classmethod
+    def choices(cls, forest: Forest) -> list[Self]:
+        """Those whose tables are not too large, cheapest first."""
+        if not (blocks := Blocks.of(forest)) or not blocks.stages:
+            return []
+        sets = np.isin(blocks.nodes, list(forest.members))
+        shares = {Tables: sets, Comparisons: ~sets & (blocks.nodes != NO_NODE)}
+        mixed = [
+            way(forest, np.where(own, blocks.nodes, NO_NODE)) for way, own in shares.items() if own.any()
+        ]
+        forms = cls(forest, blocks, (Tables(forest, blocks.nodes),)), cls(forest, blocks, tuple(mixed))
+        return sorted(
+            (form for form in forms if form.size <= MOST_BYTES), key=lambda form: form.cost.of(USUAL_ROWS)
+        )
+
+    @property
+    def size(self) -> int:
+        exits = len(self.blocks) * WORDS * (4 + self.forest.weights[:, 0].nbytes)
+        return exits + sum(way.size for way in self.ways)
+
+    @property
+    def cost(self) -> Cost:
+        later, trees = self.blocks.stages - 1, len(self.forest.roots)
+        following = Cost(6000 + 5000 * later, trees * (0.2 + 0.55 * len(self.forest.weights) + 2.2 * later))
+        return Cost(*map(sum, zip(following, *(way.cost for way in self.ways), strict=True)))
+
+    @property
+    def fewest_rows(self) -> int | None:
+        """From how many rows a run it beats the tree operator. None if it would save under a fifth."""
+        trees = len(self.forest.roots)
+        stock = A_STEP * trees * np.log2(1 + self.forest.branches.sum() / trees)
+        a_run, a_row = self.cost
+        return (
+            int(a_run / (stock - a_row)) + 1 if self.cost.of(ROWS_A_RUN) < ROWS_A_RUN * stock * 0.8 else None
+        )
+
+    def write(self, graph: GraphWriter, features: str) -> str:
+        """Add nodes that give the sums, of shape [rows, targets], and return their name."""
+        across = graph.add("Transpose", features)
+        words = graph.total(way.write(graph, across) for way in self.ways)
+        leaves = self._in_one_stage if self.blocks.stages == 1 else self._in_stages
+        # Summed down the first axis, trees are added in turn, and so round just as the operator's do.
+        sums = [graph.add("ReduceSum", weights, ints(0)) for weights in leaves(graph, words)]
+        return graph.add("Transpose", graph.joined(sums, axis=0))
+
+    def _in_one_stage(self, graph: GraphWriter, words: str) -> list[str]:
+        exits = self.blocks.exits(self.forest)
+        if self.blocks.forked:
+            left, right = graph.split(words, [len(self.forest.roots)] * 2)
+            lowest_bit = graph.add("Mul", right, np.array(128, np.uint8))  # the others overflow
+            words = graph.add("Where", graph.add("Cast", lowest_bit, to=TensorProto.BOOL), right, left)
+            exits = np.dstack(np.split(exits, 2)).reshape(-1, 2 * WORDS)
+        places = graph.add("Cast", words, to=TensorProto.INT32)
+        return [
+            graph.add("GatherElements", weights[exits], places, axis=1) for weights in self.forest.weights
+        ]
+
+    def _in_stages(self, graph: GraphWriter, words: str) -> list[str]:
+        """A tree's state is a block's number or, once it has reached a leaf, a higher one that it keeps."""
+        blocks, trees = len(self.blocks) - 1, len(self.forest.roots)
+        leaves, tops = np.flatnonzero(~self.forest.branches), np.flatnonzero(self.blocks.nodes[0] != NO_NODE)
+        state_of = np.zeros(len(self.forest.children), np.int32)
+        state_of[leaves], state_of[self.blocks.tops[tops]] = blocks + np.arange(len(leaves)), tops
+        exits = self.blocks.exits(self.forest)[:-1]
+        onward = np.concatenate([exits.ravel(), leaves])
+
+        def look_up(table: str | np.ndarray, places: str) -> str:
+            found = graph.add("GatherElements", table, graph.add("Reshape", places, ints(-1)))
+            return graph.add("Reshape", found, ints(trees, -1))
+
+        first = graph.add("Cast", graph.add("Slice", words, ints(0), ints(trees)), to=TensorProto.INT32)
+        state = graph.add("GatherElements", state_of[exits[:trees]], first, axis=1)
+        states = graph.constant(state_of[onward]) if self.blocks.stages > 2 else ""
+        for left in reversed(range(self.blocks.stages - 1)):
+            block = graph.add("Min", state, np.array(blocks, np.int32))
+            word = graph.add("Cast", graph.add("GatherElements", words, block), to=TensorProto.INT32)
+            start = graph.add("Add", graph.add("Mul", block, np.array(WORDS - 1, np.int32)), state)
+            places = graph.add("Add", start, word)
+            state = look_up(states, places) if left else ""
+        return [look_up(weights[onward], places) for weights in self.forest.weights]

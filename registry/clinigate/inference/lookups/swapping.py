@@ -1,0 +1,95 @@
+"""Swapping a graph's tree operators for look-ups, where that is faster and gives the same bits."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import onnx
+import onnx.version_converter
+from onnx import NodeProto, TensorProto, helper
+
+from clinigate.inference.graphs import ML_DOMAIN, GraphWriter
+from clinigate.inference.lookups.forest import Forest, Reals, beside
+from clinigate.inference.lookups.form import ROWS_A_RUN, Form
+from clinigate.inference.runtime import open_session
+
+OLDEST_OPSET = 14  # the first that adds bytes
+# Past this, the tables would be too large, and reading the nodes alone would take seconds.
+MOST_NODES = 500_000
+FEWEST_TRIAL_ROWS, MOST_TRIAL_ROWS = 512, 4096
+
+
+class Swapped(NamedTuple):
+    graph: bytes
+    rows: range
+    """How many to give it in a run. With fewer the stored graph is faster, and more outgrow the cache."""
+
+
+def with_look_ups(graph: bytes) -> Swapped | None:
+    """None if no ensemble gains by them."""
+    model = onnx.load_model_from_string(graph)
+    if any(not opset.domain and opset.version < OLDEST_OPSET for opset in model.opset_import):
+        model = onnx.version_converter.convert_version(model, OLDEST_OPSET)
+    nodes: list[NodeProto] = []
+    fewest_rows = 0
+    for node in model.graph.node:
+        form = best_form(node)
+        if form and form.fewest_rows and _agree(node, written := look_ups(node, form), form):
+            nodes += written.nodes
+            model.graph.initializer.extend(written.constants)
+            fewest_rows = max(fewest_rows, form.fewest_rows)
+        else:
+            nodes.append(node)
+    if not fewest_rows:
+        return None
+    del model.graph.node[:]
+    model.graph.node.extend(nodes)
+    return Swapped(model.SerializeToString(), range(fewest_rows, ROWS_A_RUN + 1))
+
+
+def best_form(node: NodeProto) -> Form | None:
+    """None for any node but a summing ensemble that gains by look-ups."""
+    small = all(len(attribute.ints) <= MOST_NODES for attribute in node.attribute)
+    forest = Forest.of(node) if small else None
+    return next((form for form in Form.choices(forest) if form.fewest_rows), None) if forest else None
+
+
+def look_ups(node: NodeProto, form: Form) -> GraphWriter:
+    graph = GraphWriter(prefix=f"{node.output[0]}/")
+    sums = form.write(graph, node.input[0])
+    if node.op_type == "TreeEnsembleRegressor":  # it gives floats, even from doubles
+        sums = graph.add("Cast", sums, to=TensorProto.FLOAT)
+    graph.nodes.append(helper.make_node("Identity", [sums], node.output))
+    return graph
+
+
+def _agree(node: NodeProto, written: GraphWriter, form: Form) -> bool:
+    """In runs of both sizes, since ONNX Runtime may choose by size how to add."""
+    rows = trial_rows(form.forest)
+    stock, ours = runner(node, [node], [], rows), runner(node, written.nodes, written.constants, rows)
+    runs = [rows[: form.fewest_rows], *np.split(rows, range(ROWS_A_RUN, len(rows), ROWS_A_RUN))]
+    return all(np.array_equal(ours(run), stock(run)) for run in runs)
+
+
+def trial_rows(forest: Forest) -> Reals:
+    """Each feature on its turning points, just under them, and missing."""
+    rng, branches = np.random.default_rng(0), np.flatnonzero(forest.branches)
+    features = forest.feature[branches]
+    points = [forest.turning_points(branches[features == feature]) for feature in range(features.max() + 1)]
+    count = np.clip(4 * max(map(len, points)), FEWEST_TRIAL_ROWS, MOST_TRIAL_ROWS)
+    values = (rng.permutation(np.concatenate([own, beside(own, -np.inf)])) for own in points)
+    return np.column_stack([rng.permutation(np.resize(own, count)) for own in values])
+
+
+def runner(
+    like: NodeProto, nodes: Sequence[NodeProto], constants: Sequence[TensorProto], rows: Reals
+) -> Callable[[Reals], Reals]:
+    """A function that runs nodes which have the input and the last output of `like`, on rows of this type."""
+    source = helper.make_tensor_value_info(like.input[0], helper.np_dtype_to_tensor_dtype(rows.dtype), None)
+    part = helper.make_graph(nodes, "part", [source], [onnx.ValueInfoProto(name=like.output[-1])], constants)
+    opsets = {"": OLDEST_OPSET, ML_DOMAIN: 5 if like.op_type == "TreeEnsemble" else 3}
+    model = helper.make_model(
+        part, ir_version=10, opset_imports=[helper.make_opsetid(*each) for each in opsets.items()]
+    )
+    session = open_session(model.SerializeToString())
+    return lambda rows: session.run(None, {source.name: rows})[0]

@@ -1,0 +1,115 @@
+"""Two ways to every block's word, as bytes of shape [blocks, rows], from features of shape [features, rows].
+
+Each sets the bits of the nodes that it is given, so one ensemble can use both and add their words.
+"""
+
+from functools import reduce
+from typing import NamedTuple
+
+import numpy as np
+from onnx import TensorProto
+
+from clinigate.inference.graphs import GraphWriter, ints
+from clinigate.inference.lookups.blocks import NO_NODE
+from clinigate.inference.lookups.forest import Forest, Places, Reals, beside
+
+COARSE_POINTS = 32
+BYTES_IN_CACHE = 2_000_000
+
+
+class Cost(NamedTuple):
+    """Nanoseconds as measured once on one machine. They only choose among ways that give the same bits."""
+
+    a_run: float
+    a_row: float
+
+    def of(self, rows: int) -> float:
+        return self.a_run + rows * self.a_row
+
+
+class Tables:
+    """Each feature's value falls in a bin, whose row of a table holds that feature's bits of every word.
+
+    It takes any kind of split, and is the faster way with few features and few blocks.
+    """
+
+    def __init__(self, forest: Forest, nodes: Places) -> None:
+        self._forest, self._nodes = forest, nodes
+        self._features = np.where(nodes == NO_NODE, NO_NODE, forest.feature[nodes])
+        self._points = {
+            feature: forest.turning_points(nodes[self._features == feature])
+            for feature in np.unique(self._features[nodes != NO_NODE]).tolist()
+        }
+        blocks = nodes.shape[1]
+        self.size = blocks * sum(len(points) + 1 for points in self._points.values())
+        a_byte = 0.03 if self.size < BYTES_IN_CACHE else 0.06
+        self.cost = Cost(6000 + 800 * len(self._points), len(self._points) * (12 + a_byte * blocks))
+
+    def write(self, graph: GraphWriter, features: str) -> str:
+        values = graph.add("Gather", features, ints(*self._points))
+        bins = graph.split(_bins(graph, values, list(self._points.values())), [1] * len(self._points))
+        rows = (
+            graph.add("Gather", self._table(feature), own)
+            for feature, own in zip(self._points, bins, strict=True)
+        )
+        return graph.add("Transpose", graph.add("Squeeze", graph.total(rows), ints(0)))
+
+    def _table(self, feature: int) -> np.ndarray:
+        """A missing value reaches no point, so its bin is the first. Each other bin begins at a point."""
+        values = np.insert(self._points[feature], 0, np.nan)
+        table = np.zeros((len(values), self._nodes.shape[1]), np.uint8)
+        for bit, (nodes, features) in enumerate(zip(self._nodes, self._features, strict=True)):
+            own = np.flatnonzero(features == feature)
+            table[:, own] |= self._forest.goes_right(nodes[own], values).view(np.uint8) << bit
+        return table
+
+
+class Comparisons:
+    """Each distinct cut is compared with the whole batch, and each block collects its nodes' answers.
+
+    It takes no sets of members. Its work grows with the nodes alone, so it suits wide or deep ensembles.
+    """
+
+    def __init__(self, forest: Forest, nodes: Places) -> None:
+        # Every comparison with a missing value fails. Where it goes right, ask instead who goes left.
+        used = nodes != NO_NODE
+        turned, cuts = forest.missing_right[nodes] & used, np.where(used, forest.cut[nodes], np.nan)
+        limits = np.where(turned, np.where(np.isnan(cuts), np.inf, beside(cuts, -np.inf)), cuts)
+        distinct, ranks = np.unique(limits, return_inverse=True)
+        shape = 2, forest.feature.max() + 1, len(distinct)
+        keys = np.ravel_multi_index((turned, forest.feature[nodes] * used, ranks), shape)
+        tests, self._test_of = np.unique(keys, return_inverse=True)
+        self._turned, self._features, ranks = np.unravel_index(tests, shape)
+        self._limits, self.size = distinct[ranks], 0
+        self.cost = Cost(8000 + 10 * len(tests) + 3 * nodes.size, 0.2 * len(tests) + 0.05 * nodes.size)
+
+    def write(self, graph: GraphWriter, features: str) -> str:
+        answers = []
+        for turned in np.unique(self._turned):
+            own = self._turned == turned
+            operands = graph.add("Gather", features, self._features[own]), self._limits[own, None]
+            if turned:
+                answers.append(graph.add("Not", graph.add("LessOrEqual", *operands)))
+            else:
+                answers.append(graph.add("GreaterOrEqual", *operands))
+        flags = graph.add("Cast", graph.joined(answers, axis=0), to=TensorProto.UINT8)
+        bits = (graph.add("Gather", flags, tests) for tests in self._test_of[::-1])
+        return reduce(lambda words, bit: graph.add("Add", graph.add("Add", words, words), bit), bits)
+
+
+def _bins(graph: GraphWriter, values: str, points: list[Reals]) -> str:
+    """How many of its feature's points each value reaches: in whole strides of them, then by halving."""
+    stride = 1 << ((max(map(len, points)) - 1) // COARSE_POINTS).bit_length()
+    padded = np.full((len(points), max(map(len, points)) + stride), np.nan, points[0].dtype)
+    for row, own in zip(padded, points, strict=True):
+        row[: len(own)] = own
+    coarse = padded[:, stride - 1 : -stride : stride, None]
+    flags = graph.add("GreaterOrEqual", graph.add("Unsqueeze", values, ints(1)), coarse)
+    # ONNX Runtime adds floats faster than integers.
+    strides = graph.add("ReduceSum", graph.add("Cast", flags, to=TensorProto.FLOAT), ints(1), keepdims=0)
+    bins = graph.add("Mul", graph.add("Cast", strides, to=TensorProto.INT32), np.array(stride, np.int32))
+    while stride := stride // 2:
+        point = graph.add("GatherElements", padded[:, stride - 1 :], bins, axis=1)
+        further = graph.add("Add", bins, np.array(stride, np.int32))
+        bins = graph.add("Where", graph.add("GreaterOrEqual", values, point), further, bins)
+    return bins
