@@ -132,6 +132,12 @@ def test_columns_that_do_not_line_up_are_refused_whole(server, change, status, f
     assert (refused.status_code, refused.json()["errors"][0]["field"]) == (status, field)
 
 
+def test_a_number_too_long_to_pack_is_still_logged(server):
+    answer = post(server, "readmission", columns=ward_round(300, attributes={"account": 10**30})).json()
+    logged = server.http.get(f"/predictions/{answer['columns']['prediction_id'][-1]}").json()
+    assert logged["attributes"] == {"account": 10**30}
+
+
 def test_an_empty_batch_has_empty_columns(server):
     answer = post(server, "readmission", columns={"inputs": {name: [] for name in PATIENT}}).json()
     assert answer["columns"] == {

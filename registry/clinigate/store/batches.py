@@ -6,14 +6,24 @@ A row at a time, the log would take longer than all the rest of such a request.
 import time
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import msgspec
-from pydantic_core import from_json
 from sqlalchemy import ColumnElement, Connection, select
 
 from clinigate.store.database import Store
-from clinigate.store.predictions import ID_TIME, Logged, Piece, Tally, as_json, insert_new
+from clinigate.store.predictions import (
+    ID_TIME,
+    ROWS_AT_ONCE,
+    Entry,
+    Logged,
+    Piece,
+    Retry,
+    Tally,
+    as_json,
+    insert_new,
+)
 from clinigate.store.sql import fetch
 from clinigate.store.tables import batches, predictions
 
@@ -46,12 +56,18 @@ class Batch(msgspec.Struct):
     patient_id: list[str | None]
     encounter_id: list[str | None]
     as_of: list[float]
-    inputs: bytes
-    attributes: bytes
-    """These two are JSON objects, with a list for each name."""
+    inputs: dict[str, list[Any]]
+    attributes: dict[str, list[Any]]
     results: list[Results]
 
-    def piece(self) -> Piece:
+    def entry(self, body: bytes, retry: Retry | None) -> Entry:
+        if len(self.as_of) * len(self.results) > ROWS_AT_ONCE:
+            with suppress(OverflowError):  # a whole number of over 64 bits, in a field that is only logged
+                piece = Piece(self.prediction_id[0], msgspec.msgpack.encode(self), self._tally())
+                return Entry((), body, retry, piece)
+        return Entry(self.rows(), body, retry)
+
+    def _tally(self) -> Tally:
         tally: Tally = Counter()
         for own in self.results:
             flagged, failed, about = (
@@ -61,10 +77,10 @@ class Batch(msgspec.Struct):
             )
             tally[*about, True, False], tally[*about, None, True] = flagged, failed
             tally[*about, False, False] = len(own.risk) - flagged - failed
-        return Piece(self.prediction_id[0], msgspec.msgpack.encode(self), +tally)
+        return +tally
 
     def rows(self) -> list[Logged]:
-        inputs, attributes = (self._by_record(from_json(text)) for text in (self.inputs, self.attributes))
+        inputs, attributes = self._by_record(self.inputs), self._by_record(self.attributes)
         return [
             Logged(
                 prediction_id,

@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 from itertools import compress
 from typing import Any
 
+import msgspec
 import numpy as np
-from pydantic_core import to_json
 
 from clinigate.api import bodies
 from clinigate.api.bodies import Columns
@@ -17,7 +17,7 @@ from clinigate.inference.columns import encode_columns
 from clinigate.inference.model import NO_RISK
 from clinigate.inference.records import BadRecord, Fault
 from clinigate.store.batches import Batch, Results
-from clinigate.store.predictions import ROWS_AT_ONCE, Entry, Retry, new_ids
+from clinigate.store.predictions import Entry, Retry, new_ids
 
 Faults = dict[int, Sequence[Fault]]
 
@@ -55,14 +55,11 @@ def score_columns(
         _as_text(checked.patient_id, count),
         _as_text(checked.encounter_id, count),
         [bodies.seconds(at, deployment.zone) if at else now for at in checked.as_of or ()] or [now] * count,
-        to_json(checked.inputs, inf_nan_mode="strings"),
-        to_json(checked.attributes),
+        checked.inputs,
+        checked.attributes,
         [primary, *shadows],
     )
-    body = to_json(_answer(deployment, batch, kept, problems))
-    if count * len(batch.results) <= ROWS_AT_ONCE:
-        return Entry(batch.rows(), body, retry), problems
-    return Entry((), body, retry, batch.piece()), problems
+    return batch.entry(msgspec.json.encode(_answer(deployment, batch, kept, problems)), retry), problems
 
 
 def _results(deployment: Deployment, served: Served, sent: Columns, count: int) -> tuple[Results, Faults]:
