@@ -1,7 +1,7 @@
 """One server process's working parts, and the loop that keeps them in step with the store."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 
 from clinigate.api.access import Access
@@ -15,7 +15,6 @@ from clinigate.api.reference.operations import Route
 from clinigate.api.refusals import RefusalCounter
 from clinigate.contracts.errors import StoreUnavailable
 from clinigate.contracts.settings import Settings
-from clinigate.inference.records import Fault
 from clinigate.inference.runtime import Device
 from clinigate.registry import Registry
 from clinigate.store.database import Store
@@ -69,10 +68,6 @@ class Service:
     async def refresh_deployments(self) -> None:
         async with self._loading:
             await asyncio.to_thread(self.deployments.refresh)
-
-    def count_refused(self, deployment: Deployment, faults: Sequence[Fault]) -> None:
-        self.refusals.count(deployment, faults)
-        self.metrics.refused(deployment.name).inc()
 
     def check_ready(self, stopping: bool) -> None:
         """Replicas share their models' files, so what one refuses, all may. Were each then unready, the

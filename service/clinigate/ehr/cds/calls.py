@@ -82,7 +82,7 @@ class Calls:
         if screening and any(one.required and not one.unseen for one in missing):
             return
         if once.first_time(self._store, once.digest("refused", same), DAYS_REMEMBERED * DAY):
-            self._service.count_refused(deployment, faults)
+            self._predictor.count_refusal(deployment, faults)
 
     def _card(self, reading: Reading, answer: dict[str, Any], client: Client) -> Card:
         deployment, store, prediction_id = reading.deployment, self._store, answer["prediction_id"]

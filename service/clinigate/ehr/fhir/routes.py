@@ -76,7 +76,7 @@ class Operation:
         if extraction.occasion.unusable or any(one.unseen and not one.required for one in extraction.missing):
             # A death, a transfer or an open stay is no fault in the feed.
             if extraction.stay_unread or not extraction.occasion.unusable:
-                self._service.count_refused(deployment, extraction.faults)
+                self._predictor.count_refusal(deployment, extraction.faults)
             raise answers.Unanswerable(list(answers.lacking(reading)))
         adapted = reading.adapted._replace(reword=partial(answers.resource, reading))
         try:

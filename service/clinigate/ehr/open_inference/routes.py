@@ -94,8 +94,8 @@ class _Server:
         async with nullcontext() if small else self._large:
             body = await read_body(request, LARGEST_BODY_MB["/predict/batch"])
             deployment = await self._deployment(request)
-            inference, fields, retry = await _run(len(body), _read, request, deployment, body, caller)
-            if "records" in fields:
+            inference, retry = await _run(len(body), _read, request, deployment, body, caller)
+            if "columns" in (fields := inference.fields):
                 result = await self._predictor.records(fields, caller, retry, deployment, whole=True)
             else:
                 result = await self._predictor.record(fields, caller, retry, deployment)
@@ -125,12 +125,9 @@ class _Server:
 
 def _read(
     request: AnyRequest, deployment: Deployment, body: bytes, caller: Key
-) -> tuple[translation.Inference, dict[str, Any], Retry | None]:
+) -> tuple[translation.Inference, Retry | None]:
     inference = translation.read_inference(deployment, body, request.headers.get(JSON_LENGTH))
-    records = inference.records
-    # One row joins other callers' in a batch, as it would at /predict.
-    fields = {"model": deployment.name} | (records[0] if len(records) == 1 else {"records": records})
-    return inference, fields, retry_of(fields, caller, request.headers.get("idempotency-key"))
+    return inference, retry_of(inference.fields, caller, request.headers.get("idempotency-key"))
 
 
 async def _run(size: int, work: Callable[..., Result], *arguments: Any) -> Result:

@@ -1,6 +1,7 @@
-"""From tensors to the records that /predict takes, and from its answers to tensors."""
+"""From tensors to the columns that /predict/batch takes, and from its answers to tensors."""
 
 import math
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,7 +27,8 @@ OUTPUTS: dict[str, Datatype] = {
 
 class Inference(NamedTuple):
     id: str | None
-    records: list[dict[str, Any]]
+    fields: dict[str, Any]
+    """A body for /predict/batch or, with one row, for /predict, where it joins other callers' in a batch."""
     outputs: dict[str, bool]
     """Those wanted, and whether in binary."""
 
@@ -46,20 +48,25 @@ def read_inference(deployment: Deployment, body: bytes, json_length: str | None)
     if misplaced := [name for name in BESIDE_INPUTS if name in (request.parameters or {})]:
         raise BadInput(f"Send {misplaced[0]} as a BYTES tensor with one value a row, not as a parameter.")
     specs = {spec.name: spec for spec in deployment.primary.model.manifest.inputs}
-    records: list[dict[str, Any]] = [{"inputs": {}} for _ in columns[0]]
+    single = len(columns[0]) == 1
+    sent: dict[str, Any] = {"inputs": {}}
     for tensor, values in zip(request.inputs, columns, strict=True):
         name, unit = tensor.name, tensor.parameters and tensor.parameters.unit
         if tensor.datatype == "FP32":
             values = _as_meant(values, specs.get(name))
-        for record, sent in zip(records, values, strict=True):
-            value = None if sent != sent or sent == "" else sent
-            if name.startswith(ATTRIBUTE):
-                record.setdefault("attributes", {})[name.removeprefix(ATTRIBUTE)] = value
-            elif name in BESIDE_INPUTS and name not in specs:
-                record[name] = value
-            else:
-                record["inputs"][name] = {"value": value, "unit": unit} if unit else value
-    return Inference(request.id, records, _wanted(request, _outputs(deployment)))
+        values = [None if value != value or value == "" else value for value in values]
+        if name.startswith(ATTRIBUTE):
+            place, name = sent.setdefault("attributes", {}), name.removeprefix(ATTRIBUTE)
+        elif name in BESIDE_INPUTS and name not in specs:
+            place = sent
+        else:
+            place, values = (
+                sent["inputs"],
+                [{"value": one, "unit": unit} for one in values] if unit else values,
+            )
+        place[name] = values[0] if single else values
+    fields = {"model": deployment.name} | (sent if single else {"columns": sent})
+    return Inference(request.id, fields, _wanted(request, _outputs(deployment)))
 
 
 def write_answer(
@@ -67,10 +74,10 @@ def write_answer(
 ) -> tuple[bytes, dict[str, str]]:
     """The response's body and headers, from what /predict or /predict/batch would have sent."""
     parsed = from_json(answered)
-    answers: list[dict[str, Any]] = parsed.get("results", [parsed])
+    columns = parsed.get("columns") or {name: [value] for name, value in parsed.items()}
     outputs, binary = [], []
     for name, in_binary in inference.outputs.items():
-        values = ["\n".join(one[name]) if name == "warnings" else one.get(name) for one in answers]
+        values = list(map("\n".join, columns[name])) if name == "warnings" else columns[name]
         if name == "flagged" and None in values:
             continue  # BOOL has no null, and false would read as low risk
         output: dict[str, Any] = {"name": name, "datatype": OUTPUTS[name], "shape": [len(values)]}
@@ -81,13 +88,12 @@ def write_answer(
             | ({"parameters": {"binary_data_size": len(binary[-1])}} if in_binary else {"data": values})
         )
     # A caller that asks for the risk alone must still be warned.
-    warnings = dict.fromkeys(warning for one in answers for warning in one["warnings"])
+    warnings = dict.fromkeys(chain.from_iterable(columns["warnings"]))
     notes = {"warnings": "\n".join(warnings), "unit": deployment.primary.model.manifest.unit}
-    version = answers[0]["version"] if answers else deployment.primary.promotion.version
     head = to_json(
         {
             "model_name": deployment.name,
-            "model_version": str(version),
+            "model_version": str(parsed["version"]),
             **({} if inference.id is None else {"id": inference.id}),
             "parameters": {name: note for name, note in notes.items() if note},
             "outputs": outputs,
