@@ -12,6 +12,11 @@ def option(metavar: str, text: str) -> Any:
     return typer.Option(metavar=metavar, help=text, show_default=False)
 
 
+def given(arguments: dict[str, Any], *but: str) -> dict[str, Any]:
+    """Those of a command's `locals()` that were given, to pass to the sdk under their own names."""
+    return {name: value for name, value in arguments.items() if value is not None and name not in but}
+
+
 Newest = Annotated[str, typer.Argument(metavar="NAME[@VERSION]", help="Without a version, the newest.")]
 Exact = Annotated[str, typer.Argument(metavar="NAME@VERSION")]
 Rename = Annotated[str | None, option("NAME", "Register it under another name.")]

@@ -15,6 +15,7 @@ from clinigate.cli.options import (
     Sheet,
     Since,
     Until,
+    given,
 )
 from clinigate.cli.output import (
     AsJson,
@@ -32,8 +33,6 @@ if TYPE_CHECKING:
 
 app = typer.Typer()
 
-# Every other option goes to the sdk under its own name.
-OF_THE_COMMAND = ("arguments", "measurements", "as_json")
 UPDATES = {
     "none": "no change",
     "intercept": "a new intercept",
@@ -69,8 +68,7 @@ def recalibrate(
     as_json: AsJson = False,
 ) -> None:
     """Correct a model's risks as a new version, or map a vendor's scores to local risk."""
-    given = {name: value for name, value in locals().items() if value is not None}
-    options = {name: value for name, value in given.items() if name not in OF_THE_COMMAND}
+    options = given(locals(), "arguments", "measurements", "as_json")
     match arguments:
         case [file] if encounter is None and measurements is None:
             mapping = sdk.recalibrate_scores(file, **options)

@@ -3,6 +3,7 @@ from typing import Annotated
 import typer
 
 from clinigate import sdk
+from clinigate.cli.options import given
 from clinigate.cli.output import AsJson, print_json, print_table, say
 
 app = typer.Typer()
@@ -29,20 +30,7 @@ def sample_size(
     as_json: AsJson = False,
 ) -> None:
     """Say how many patients a validation needs."""
-    size = sdk.sample_size(
-        prevalence,
-        auc,
-        oe_width=oe_width,
-        slope_width=slope_width,
-        auc_width=auc_width,
-        threshold=threshold,
-        sensitivity=sensitivity,
-        specificity=specificity,
-        net_benefit_width=net_benefit_width,
-        logit_mean=logit_mean,
-        logit_sd=logit_sd,
-        design_effect=design_effect,
-    )
+    size = sdk.sample_size(**given(locals(), "as_json"))
     if as_json:
         print_json(size)
         return

@@ -20,6 +20,7 @@ from clinigate.cli.options import (
     Since,
     Subgroups,
     Until,
+    given,
     option,
 )
 from clinigate.cli.output import AsJson, print_json, progress, say
@@ -27,8 +28,6 @@ from clinigate.cli.verdicts import print_validation
 
 app = typer.Typer()
 
-# Every other option goes to the sdk under its own name.
-OF_THE_COMMAND = ("file", "measurements", "check", "as_json")
 PLURALS = {
     "subgroup": "subgroups",
     "threshold": "thresholds",
@@ -113,8 +112,8 @@ def validate(
     as_json: AsJson = False,
 ) -> None:
     """Test a model, or anyone's scores, on your own past patients, and give a verdict."""
-    given = {PLURALS.get(name, name): value for name, value in locals().items() if value is not None}
-    options = {name: value for name, value in given.items() if name not in OF_THE_COMMAND}
+    options = given(locals(), "file", "measurements", "check", "as_json")
+    options = {PLURALS.get(name, name): value for name, value in options.items()}
     data = sdk.Measured(file, measurements) if file and measurements else file
     test: Callable[..., Any] = sdk.validate_findings if model and sdk.family_members(model) else sdk.validate
     with progress("Reading") as advance:
