@@ -15,7 +15,8 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from clinigate.cohorts import Kind, column_names, read_columns, sources
+from clinigate.cohorts import Kind, column_names, read_columns
+from clinigate.cohorts.formats import sources
 from clinigate.contracts.errors import BadInput
 from clinigate.contracts.plan import Plan
 
@@ -118,6 +119,28 @@ def test_parquet_json_lines_and_frames(read, saved):
     mixed = "\n\n".join(json.dumps(dict(zip(ROWS[0], row, strict=True)), default=str) for row in ROWS[1:])
     assert_is_clean(cohort := read(mixed, **KEYS))
     assert cohort.lines.tolist() == [1, 3, 5]
+
+
+@pytest.mark.parametrize("form", ["text", "categories", "frame"])
+def test_repeated_text_is_read_alike_however_it_is_stored(read, form):
+    cells = {
+        "ward": ["B", " a", None],
+        "risk": ["0,5", "", "0,25"],
+        "seen": ["2025-01-31", None, "2025-02-01"],
+    }
+    frame = pd.DataFrame(cells | {"died": ["yes", "no", "no"], "id": ["P1", "p1", None]}).iloc[
+        [0, 1, 2] * 200
+    ]
+    if form != "text":
+        frame = frame.astype("category").assign(died=lambda f: f.died.cat.add_categories("never used"))
+    source = frame if form == "frame" else frame.to_parquet(index=False, row_group_size=250)
+    cohort = read(source, patient="id", time="seen", score="risk", outcome="died", subgroups=["ward"])
+    ward = cohort.subgroups["ward"]
+    assert [ward.levels[code] for code in ward.codes] == ["B", "a", "(missing)"] * 200
+    np.testing.assert_array_equal(cohort.score, [0.5, np.nan, 0.25] * 200)
+    assert cohort.outcome.tolist() == [1, 0, 0] * 200
+    assert cohort.time.local.tolist() == [datetime(2025, 1, 31), None, datetime(2025, 2, 1)] * 200
+    assert cohort.patient.count == 201
 
 
 def test_json_keys_may_come_late_or_be_nan(read, reasons):

@@ -11,7 +11,8 @@ import pyarrow as pa
 import pytest
 from pyarrow.parquet import write_table as write_parquet
 
-from clinigate.cohorts import read_chunks, sources, write_left_out, write_table
+from clinigate.cohorts import read_chunks, write_left_out, write_table
+from clinigate.cohorts.formats import sources
 from clinigate.contracts.errors import BadInput
 from clinigate.contracts.inputs import Input
 from clinigate.contracts.plan import Plan

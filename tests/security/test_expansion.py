@@ -4,8 +4,8 @@ import zipfile
 import openpyxl
 import pytest
 
-from clinigate.cohorts import expansion
-from clinigate.cohorts.formats import open_source
+from clinigate.cohorts.formats import expansion
+from clinigate.cohorts.formats.opening import open_source
 from clinigate.contracts.errors import BadInput
 
 

@@ -1,16 +1,20 @@
-"""Reading the files that hospitals bring, and mapping their columns to a model's."""
+"""Reading the files that hospitals bring, and mapping their columns to a model's.
+
+`formats` gives a table's header and rows. `columns` finds the wanted columns, whose `cells` are read by the
+module for their type. `reading` makes a whole `Cohort` of them, and `chunks` a piece at a time.
+"""
 
 from clinigate.cohorts.chunks import Chunk, read_chunks
 from clinigate.cohorts.cohort import MISSING_LEVEL, Cohort, Exclusions, Kind, Reason, Subgroup
 from clinigate.cohorts.columns import Columns, heading_of, read_columns
-from clinigate.cohorts.drafts import draft_plan
-from clinigate.cohorts.formats import Data, Measured, column_names, files_of
+from clinigate.cohorts.drafting.plans import draft_plan
+from clinigate.cohorts.formats.opening import Data, Measured, column_names, files_of
 from clinigate.cohorts.headers import find_column
 from clinigate.cohorts.ids import Ids
-from clinigate.cohorts.numbers import from_percent
-from clinigate.cohorts.reading import read_cohort, read_for_model
+from clinigate.cohorts.model_cohorts import read_for_model
+from clinigate.cohorts.reading import read_cohort
 from clinigate.cohorts.shared import SharedColumn, read_shared
-from clinigate.cohorts.timeline_chunks import chunks_for_model
+from clinigate.cohorts.timed.chunks import chunks_for_model
 from clinigate.cohorts.times import Times
 from clinigate.cohorts.writing import TableWriter, write_left_out, write_table
 
@@ -34,7 +38,6 @@ __all__ = [
     "draft_plan",
     "files_of",
     "find_column",
-    "from_percent",
     "heading_of",
     "read_chunks",
     "read_cohort",

@@ -65,6 +65,11 @@ def plain(array: Arrow) -> Arrow:
     return pa.concat_arrays([whole(array.cast(pa.string()))])
 
 
+def is_category(array: Arrow) -> bool:
+    """Whether it is text that is stored as indexes into its distinct values."""
+    return pa.types.is_dictionary(array.type) and array.type.value_type in (pa.string(), pa.large_string())
+
+
 def is_number(array: Arrow) -> bool:
     return bool(pa.types.is_integer(array.type) or pa.types.is_floating(array.type))
 
@@ -109,5 +114,14 @@ def without(array: Arrow, rows: Mask) -> Arrow:
 
 def encode(array: Arrow) -> tuple[NDArray[np.int32], Arrow]:
     """Each row's index into the distinct values, of which null is one."""
+    if is_category(array):
+        array = whole(array)
+        values = pa.concat_arrays([array.dictionary, pa.nulls(1, array.type.value_type)])
+        rows = to_numpy(array.indices.cast(pa.int32()), len(values) - 1)
+        used = np.bincount(rows, minlength=len(values)) > 0
+        in_place = used[: np.count_nonzero(used)].all()
+        return rows if in_place else (np.cumsum(used, dtype=np.int32) - 1)[rows], values.filter(
+            to_arrow(used)
+        )
     encoded = whole(pc.dictionary_encode(array, null_encoding="encode"))
     return to_numpy(encoded.indices), encoded.dictionary

@@ -24,7 +24,7 @@ from clinigate.cohorts.arrays import (
     to_numpy,
     whole,
 )
-from clinigate.cohorts.sources import Source
+from clinigate.cohorts.formats.sources import Source
 from clinigate.contracts.errors import BadInput
 from clinigate.contracts.marks import MISSING, TRUTHS, label_key
 from clinigate.contracts.spelling import fold

@@ -11,9 +11,9 @@ from clinigate.cohorts.arrays import Arrow, Floats, Mask
 from clinigate.cohorts.columns import Columns, Layout
 from clinigate.cohorts.encoding import check_input, encode_input
 from clinigate.cohorts.filters import apply_rule
-from clinigate.cohorts.formats import Data
+from clinigate.cohorts.formats.opening import Data
+from clinigate.cohorts.formats.sources import Block, Loaded
 from clinigate.cohorts.numbers import decimal_marks
-from clinigate.cohorts.sources import Block, Loaded
 from clinigate.contracts.distribution import Distribution
 from clinigate.contracts.inputs import Input
 from clinigate.contracts.plan import Plan

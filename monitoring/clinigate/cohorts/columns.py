@@ -7,15 +7,15 @@ from functools import cache, cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from clinigate.cohorts import headers, sources
-from clinigate.cohorts.arrays import Floats, Mask, plain, to_arrow, without
+from clinigate.cohorts import headers
+from clinigate.cohorts.arrays import Floats, Mask, is_category, plain, to_arrow, without
 from clinigate.cohorts.cells import Cells
 from clinigate.cohorts.cohort import Exclusions, Kind
-from clinigate.cohorts.formats import Data, open_source
+from clinigate.cohorts.formats.opening import Data, open_source
+from clinigate.cohorts.formats.sources import Loaded
 from clinigate.cohorts.headers import name_key
 from clinigate.cohorts.ids import Ids, read_ids
 from clinigate.cohorts.numbers import UNSURE_COMMA, Numbers, decimal_marks, read_numbers
-from clinigate.cohorts.sources import Loaded
 from clinigate.cohorts.times import Times, read_times
 from clinigate.contracts.errors import BadInput
 from clinigate.contracts.inputs import Input
@@ -33,15 +33,17 @@ class Layout:
 
     def __init__(
         self,
-        data: "Data | sources.Source",
+        data: Data,
         plan: Plan,
         names: Iterable[str],
         optional: Collection[str] = (),
         inputs: Sequence[Input] = (),
     ) -> None:
         self.plan, self.inputs = plan, inputs
+        self._inputs = {name_key(spec.name): spec for spec in reversed(inputs)}
         self._entries = {name_key(name): entry for name, entry in plan.columns.items()}
-        headings = {name: heading_of(plan, name) for name in (*names, *(spec.name for spec in inputs))}
+        columns = {name: self.entry(name).column for name in (*names, *(spec.name for spec in inputs))}
+        headings = {name: name if column is None else column for name, column in columns.items()}
         self.source = open_source(data, [heading for heading in headings.values() if heading], plan.sheet)
         self.positions = {
             name: at
@@ -55,17 +57,20 @@ class Layout:
 
     def _check_near_misses(self, names: Collection[str]) -> None:
         """A slip in a name must not leave an input imputed, or its unit unconverted."""
-        spare = [name for at, name in enumerate(self.source.header) if at not in self.positions.values()]
+        taken = set(self.positions.values())
+        spare = [name for at, name in enumerate(self.source.header) if at not in taken]
         for name in (spec.name for spec in self.inputs if spec.name in self.absent):
             if self.entry(name).column is None and (close := headers.resembling(name, spare)):
                 raise BadInput(
                     f"{self.source.name} has no column {name}. If it is '{close}', put this in a plan: "
                     f'[columns.{name}] column = "{close}". To do without it, put column = "".'
                 )
+        if not self.plan.columns:
+            return
+        unmapped = [spec.name for spec in self.inputs if name_key(spec.name) not in self._entries]
+        known = set(map(name_key, (*names, *self.source.header)))
         for name in self.plan.columns:
-            unmapped = [spec.name for spec in self.inputs if name_key(spec.name) not in self._entries]
-            stray = name_key(name) not in map(name_key, (*names, *self.source.header))
-            if stray and (meant := headers.similar(name, unmapped)):
+            if name_key(name) not in known and (meant := headers.similar(name, unmapped)):
                 raise BadInput(
                     f"The plan has [columns.{name}], but the model's input is {meant}. Correct it."
                 )
@@ -74,7 +79,7 @@ class Layout:
         return self._entries.get(name_key(name)) or Source()
 
     def input(self, name: str) -> Input | None:
-        return next((spec for spec in self.inputs if name_key(spec.name) == name_key(name)), None)
+        return self._inputs.get(name_key(name))
 
     def _position(self, name: str, heading: str) -> int | None:
         spec = self.input(name)
@@ -158,7 +163,13 @@ class Columns:
 
     def cells(self, name: str) -> Cells:
         array = without(self.loaded.column(self.layout.positions[name]), ~self.exclusions.kept)
-        return Cells(name, plain(array), self.lines, self.layout.source, self.layout.entry(name).codes)
+        return Cells(
+            name,
+            array if is_category(array) else plain(array),
+            self.lines,
+            self.layout.source,
+            self.layout.entry(name).codes,
+        )
 
     def parse_numbers(self, cells: Cells) -> Numbers:
         return read_numbers(cells, lambda: self.layout.decimal(cells.name, self.marks))

@@ -8,8 +8,8 @@ import pyarrow as pa
 
 from clinigate.cohorts.arrays import Arrow, strings
 from clinigate.cohorts.columns import Columns, Layout, heading_of
-from clinigate.cohorts.formats import Data
-from clinigate.cohorts.sources import Block, File, Loaded, Source
+from clinigate.cohorts.formats.opening import Data
+from clinigate.cohorts.formats.sources import Block, File, Loaded, Source
 from clinigate.contracts.imaging import HEADER_FACTS
 from clinigate.contracts.marks import BLANKS, label_key
 from clinigate.contracts.plan import Plan

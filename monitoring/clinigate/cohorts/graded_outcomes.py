@@ -6,7 +6,7 @@ import numpy as np
 
 from clinigate.cohorts.cells import mostly
 from clinigate.cohorts.columns import Columns, heading_of
-from clinigate.cohorts.formats import Data, open_source
+from clinigate.cohorts.formats.opening import Data, open_source
 from clinigate.cohorts.headers import MOST_LISTED, find_column, listed, name_key, split_unit
 from clinigate.cohorts.outcomes import MOST_OUTCOME_LABELS, Outcomes, read_outcomes
 from clinigate.contracts.errors import BadInput

@@ -27,7 +27,6 @@ class Header(NamedTuple):
     rows_above_data: int
 
 
-@lru_cache(maxsize=2 * MOST_COLUMNS)
 def name_key(name: str) -> str:
     """A column's name, whatever its case and whatever parts its words."""
     return re.sub(r"[\s_.\-\ufeff]+", "", unicodedata.normalize("NFKC", name).casefold())
@@ -45,7 +44,7 @@ def find_header(rows: Sequence[Sequence[str]], wanted: Sequence[str]) -> Header:
     best = Header((0, 0), (), (), 0)
     for index, row in enumerate(rows[:ROWS_SEARCHED]):
         words = {cell for cell in row if cell.strip() and not is_numeral(cell)}
-        found = {name_key(name) for word in words for name in {word, split_unit(word)[0]}}
+        found = {name_key(name) for word in words for name in {word, split_unit(word)[0]}} if keys else keys
         fit = len(keys & found), len(words)
         if fit > best.fit or (not best.names and any(row)):
             units = _units(row, *rows[index + 1 : index + 3]) if index + 2 < len(rows) else ()
@@ -68,17 +67,22 @@ def _units(names: Sequence[str], row: Sequence[str], below: Sequence[str]) -> tu
 
 def positions_of(name: str, header: Sequence[str], units: Sequence[str] = ()) -> list[int]:
     """The columns that best match a name, which may be followed by one of its `units`."""
+    by_spelling, by_key, by_stem = _index(tuple(header))
     known = {fold_unit(unit) for unit in units}
+    return list(by_spelling.get(fold(name)) or by_key.get(name_key(name), ())) or [
+        at for at in by_stem.get(name_key(name), ()) if fold_unit(split_unit(header[at])[1]) in known
+    ]
 
-    def with_unit(heading: str) -> bool:
-        stem, unit = split_unit(heading)
-        return name_key(stem) == name_key(name) and fold_unit(unit) in known
 
-    return (
-        [at for at, heading in enumerate(header) if fold(heading) == fold(name)]
-        or [at for at, heading in enumerate(header) if name_key(heading) == name_key(name)]
-        or [at for at, heading in enumerate(header) if with_unit(heading)]
-    )
+@lru_cache(maxsize=16)
+def _index(header: tuple[str, ...]) -> list[dict[str, list[int]]]:
+    """Each heading's places by its spelling, its key and its stem's, since a wide table is searched often."""
+    indexes: list[dict[str, list[int]]] = [{}, {}, {}]
+    for at, heading in enumerate(header):
+        keys = fold(heading), name_key(heading), name_key(split_unit(heading)[0])
+        for index, key in zip(indexes, keys, strict=True):
+            index.setdefault(key, []).append(at)
+    return indexes
 
 
 def unrepeated(header: Sequence[str]) -> list[str]:

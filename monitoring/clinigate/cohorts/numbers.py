@@ -11,7 +11,6 @@ from clinigate.cohorts import arrays
 from clinigate.cohorts.arrays import Arrow, Floats, Mask, matches, strings, to_numpy, without
 from clinigate.cohorts.cells import Cells
 from clinigate.contracts.marks import MISSING
-from clinigate.contracts.rounding import from_percent as from_percent
 from clinigate.contracts.rounding import widen
 
 _GAPS = " '\N{RIGHT SINGLE QUOTATION MARK}\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{THIN SPACE}"
@@ -50,7 +49,7 @@ def read_numbers(cells: Cells, decimal: Callable[[], str | None]) -> Numbers:
     rows, texts = cells.distinct
     numbers, units, point, comma = _split(texts)
     if (either := point & comma & matches(numbers, "[.,]")).any():
-        mark = decimal() if cells.array.type == pa.string() else "."
+        mark = decimal() if cells.array.type == pa.string() or arrays.is_category(cells.array) else "."
         if mark is None:
             raise cells.error(
                 "could have a decimal mark or a thousands separator. Say which mark is the decimal one, with "

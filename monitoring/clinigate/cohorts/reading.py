@@ -1,7 +1,6 @@
 """Reading a whole table as a cohort."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import replace
 from datetime import date
 from typing import Any
 
@@ -14,19 +13,17 @@ from clinigate.cohorts.cohort import Cohort, Kind, Subgroup
 from clinigate.cohorts.columns import Columns, Layout
 from clinigate.cohorts.encoding import check_input, encode_input
 from clinigate.cohorts.filters import apply_rule
-from clinigate.cohorts.formats import Data
-from clinigate.cohorts.graded_outcomes import outcome_column, read_outcome_column
-from clinigate.cohorts.headers import name_key
-from clinigate.cohorts.measurements import read_estimates, read_measurements
+from clinigate.cohorts.formats.opening import Data
+from clinigate.cohorts.graded_outcomes import read_outcome_column
 from clinigate.cohorts.numbers import is_missing
+from clinigate.cohorts.quantities import read_estimates, read_measurements
 from clinigate.cohorts.scores import read_scores
-from clinigate.cohorts.timelines import Timelines, without_series
 from clinigate.cohorts.times import Times, read_times
 from clinigate.contracts.distribution import Distribution
 from clinigate.contracts.eligibility import Eligibility
 from clinigate.contracts.errors import BadInput
 from clinigate.contracts.inputs import Input
-from clinigate.contracts.manifest import Manifest, Measurement, Specification
+from clinigate.contracts.manifest import Measurement
 from clinigate.contracts.marks import UNKNOWNS, label_key
 from clinigate.contracts.plan import Plan
 from clinigate.contracts.quantity import Quantity
@@ -50,55 +47,10 @@ def read_cohort(
     always gives the same rows, so a second model's inputs can be read by a second call. For a file of
     events, pass a plan whose `time` is the onset column: a blank is NaT, and the row is kept.
     """
-    return _released(_Reader(source, plan, inputs, optional).read(distributions or {}))
+    return released(Reader(source, plan, inputs, optional).read(distributions or {}))
 
 
-def read_for_model(source: Data, plan: Plan, model: Specification) -> Cohort:
-    """Read a cohort for a recipe or manifest, which names whatever columns the plan does not.
-
-    Its patient, encounter, time and subgroup columns may be absent. Those that the plan names may not.
-    So may a quantity's measurements, and a row is kept without one.
-    """
-    if model.series:
-        cohort = read_for_model(source, *without_series(plan, model))
-        cohort = replace(cohort, plan=cohort.plan.model_copy(update={"columns": plan.columns}))
-        return _released(Timelines(source, plan, model).added_to(cohort))
-    inputs = {name_key(spec.name): spec.name for spec in model.inputs}
-    groups = {name_key(name): name for name in model.subgroups} | inputs
-    filled: dict[str, Any] = {role: getattr(plan, role) or getattr(model, role) for role in ROLES[:3]}
-    filled["outcome"] = outcome_column(source, plan, model.outcome, list(inputs.values()))
-    filled["quantity"] = model.quantity
-    if presumed := plan.positive is None and name_key(filled["outcome"]) == name_key(model.outcome.column):
-        filled["positive"] = model.outcome.positive
-    # Promotion and serving look these up by the model's own spelling.
-    chosen = model.subgroups if plan.subgroups is None else plan.subgroups
-    filled["subgroups"] = tuple(dict.fromkeys(groups.get(name_key(name), name) for name in chosen))
-    filled["bands"] = model.bands | {
-        groups.get(name_key(name), name): cuts for name, cuts in plan.bands.items()
-    }
-    filled["eligibility"] = tuple(
-        rule.model_copy(update={"column": inputs.get(name_key(rule.column), rule.column)})
-        for rule in plan.eligibility
-    )
-    named = set(map(name_key, planned_columns(plan)))
-    usual = (
-        model.patient,
-        model.encounter,
-        model.time,
-        model.quantity and model.outcome.column,
-        *model.subgroups,
-    )
-    optional = [name for name in usual if name and name_key(name) not in named]
-    plan, training = (
-        plan.model_copy(update=filled),
-        model.distributions if isinstance(model, Manifest) else {},
-    )
-    return _released(
-        _Reader(source, plan, model.inputs, optional, presumed, model.outcome.measurement).read(training)
-    )
-
-
-def _released(cohort: Cohort) -> Cohort:
+def released(cohort: Cohort) -> Cohort:
     """Arrow would keep the memory that the file's text took, where NumPy cannot use it."""
     pa.default_memory_pool().release_unused()
     return cohort
@@ -110,7 +62,7 @@ def planned_columns(plan: Plan) -> list[str]:
     return [name for name in names if name]
 
 
-class _Reader:
+class Reader:
     def __init__(
         self,
         source: Data,

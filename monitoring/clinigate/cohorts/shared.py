@@ -11,10 +11,10 @@ from clinigate.cohorts.arrays import Floats
 from clinigate.cohorts.cells import Cells
 from clinigate.cohorts.cohort import MISSING_LEVEL, Subgroup
 from clinigate.cohorts.columns import Columns, Layout
-from clinigate.cohorts.formats import Data, open_source
+from clinigate.cohorts.formats.opening import Data, open_source
 from clinigate.cohorts.guesses import holds_dates, identifies
 from clinigate.cohorts.headers import positions_of
-from clinigate.cohorts.measurements import read_estimates
+from clinigate.cohorts.quantities import read_estimates
 from clinigate.cohorts.reading import SIMULATED, planned_columns
 from clinigate.cohorts.scores import read_scores
 from clinigate.contracts.errors import BadInput

@@ -15,9 +15,9 @@ from numpy.typing import NDArray
 from clinigate.cohorts import arrays
 from clinigate.cohorts.arrays import Arrow, matches, string, strings, to_arrow
 from clinigate.cohorts.cohort import Cohort
-from clinigate.cohorts.formats import Data, files_of
+from clinigate.cohorts.formats.opening import Data, files_of
+from clinigate.cohorts.formats.sources import ROWS_A_BLOCK
 from clinigate.cohorts.headers import find_column
-from clinigate.cohorts.sources import ROWS_A_BLOCK
 from clinigate.contracts.errors import BadInput
 from clinigate.contracts.files import replacing
 

@@ -8,11 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from clinigate.cohorts import MISSING_LEVEL, Cohort, find_column, from_percent, heading_of
+from clinigate.cohorts import MISSING_LEVEL, Cohort, find_column, heading_of
 from clinigate.contracts.eligibility import Eligibility
 from clinigate.contracts.errors import BadInput
 from clinigate.contracts.manifest import Manifest
 from clinigate.contracts.plan import Limits, Plan, Scale
+from clinigate.contracts.rounding import from_percent
 from clinigate.validation.result import LimitsUsed
 
 AUC_FLOOR, AUC_ALLOWANCE, AUC_WHEN_UNKNOWN = 0.60, 0.10, 0.70

@@ -9,7 +9,7 @@ from pathlib import Path
 from sqlalchemy import Connection
 
 from clinigate.cohorts import Measured
-from clinigate.cohorts.surveys import survey_file
+from clinigate.cohorts.drafting.surveys import survey_file
 from clinigate.contracts.errors import BadInput, Refused, StoreUnavailable
 from clinigate.contracts.files import replacing
 from clinigate.contracts.plan import Plan

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from clinigate.cohorts import Cohort, Kind
-from clinigate.cohorts.measurements import NOT_MEASURED
+from clinigate.cohorts.quantities import NOT_MEASURED
 from clinigate.contracts.errors import BadInput, Refused
 from clinigate.contracts.manifest import Manifest
 from clinigate.contracts.quantity import Figure, HeldOutAccuracy, Quantity

@@ -15,7 +15,7 @@ from clinigate.cohorts.arrays import Floats
 from clinigate.cohorts.columns import Layout
 from clinigate.cohorts.graded_outcomes import find_measurement, read_outcome_column
 from clinigate.cohorts.headers import listed, split_unit, words
-from clinigate.cohorts.measurements import read_measurements
+from clinigate.cohorts.quantities import read_measurements
 from clinigate.contracts.errors import BadInput
 from clinigate.contracts.manifest import Manifest
 from clinigate.contracts.plan import Plan

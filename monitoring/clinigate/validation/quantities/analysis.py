@@ -10,7 +10,7 @@ from dataclasses import replace
 import numpy as np
 
 from clinigate.cohorts import Cohort, Data, Kind, find_column
-from clinigate.cohorts.measurements import NOT_MEASURED
+from clinigate.cohorts.quantities import NOT_MEASURED
 from clinigate.contracts.errors import BadInput
 from clinigate.contracts.fingerprints import repeats_measured_rows
 from clinigate.contracts.manifest import Manifest

@@ -17,8 +17,8 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from clinigate.cohorts.arrays import Arrow, strings, to_arrow
-from clinigate.cohorts.expansion import BoundedGzip
-from clinigate.cohorts.furniture import BLANK, find_furniture
+from clinigate.cohorts.formats.expansion import BoundedGzip
+from clinigate.cohorts.formats.furniture import BLANK, find_furniture
 from clinigate.contracts.errors import BadInput
 
 MOST_ROWS = 50_000_000

@@ -10,14 +10,14 @@ from clinigate.cohorts import guesses, subgroups
 from clinigate.cohorts.cells import mostly
 from clinigate.cohorts.columns import Layout
 from clinigate.cohorts.encoding import common_labels, encode_input
-from clinigate.cohorts.formats import Data, open_source
+from clinigate.cohorts.formats.opening import Data, open_source
+from clinigate.cohorts.formats.workbooks import Workbook
 from clinigate.cohorts.graded_outcomes import find_measurement
 from clinigate.cohorts.headers import find_column, name_key, positions_of, unrepeated, words
 from clinigate.cohorts.outcomes import MOST_OUTCOME_LABELS
 from clinigate.cohorts.scores import likely_codes, read_scores
 from clinigate.cohorts.times import read_times
 from clinigate.cohorts.units import doubt_unit
-from clinigate.cohorts.workbooks import Workbook
 from clinigate.contracts.errors import BadInput
 from clinigate.contracts.inputs import Input
 from clinigate.contracts.manifest import Manifest

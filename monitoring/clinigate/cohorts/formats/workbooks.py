@@ -20,9 +20,9 @@ from python_calamine import (
 )
 
 from clinigate.cohorts.arrays import Arrow, strings, to_arrow, whole
-from clinigate.cohorts.expansion import check_workbook, unopenable
+from clinigate.cohorts.formats.expansion import check_workbook, unopenable
+from clinigate.cohorts.formats.sources import ROWS_A_BLOCK, Block, File, sha256_of, text_columns
 from clinigate.cohorts.headers import ROWS_SEARCHED, find_header, listed
-from clinigate.cohorts.sources import ROWS_A_BLOCK, Block, File, sha256_of, text_columns
 from clinigate.contracts.errors import BadInput
 from clinigate.contracts.spelling import fold
 

@@ -11,7 +11,7 @@ from clinigate.cohorts.arrays import Floats, Mask, matches, to_arrow
 from clinigate.cohorts.cells import Cells, mostly
 from clinigate.cohorts.columns import Columns, read_columns
 from clinigate.cohorts.encoding import common_labels
-from clinigate.cohorts.formats import Data
+from clinigate.cohorts.formats.opening import Data
 from clinigate.cohorts.ids import Ids
 from clinigate.cohorts.times import Times
 from clinigate.cohorts.units import doubt_unit

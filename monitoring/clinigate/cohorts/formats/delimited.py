@@ -12,11 +12,11 @@ import pyarrow as pa
 from numpy.typing import NDArray
 from pyarrow import csv as arrow_csv
 
-from clinigate.cohorts import sources
 from clinigate.cohorts.arrays import Arrow, whole
-from clinigate.cohorts.furniture import is_remark, only_patients, totals_label
+from clinigate.cohorts.formats import sources
+from clinigate.cohorts.formats.furniture import is_remark, only_patients, totals_label
+from clinigate.cohorts.formats.sources import Block, TextFile, text_columns
 from clinigate.cohorts.headers import ROWS_SEARCHED, find_header
-from clinigate.cohorts.sources import Block, TextFile, text_columns
 from clinigate.contracts.errors import BadInput
 
 SEPARATORS = ",;\t|"

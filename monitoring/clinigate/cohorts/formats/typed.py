@@ -11,14 +11,15 @@ import numpy as np
 import pyarrow as pa
 
 from clinigate.cohorts.arrays import Arrow, strings, whole
-from clinigate.cohorts.furniture import TOTALS, find_furniture
-from clinigate.cohorts.sources import ROWS_A_BLOCK, Block, File, Loaded, Source, as_text
+from clinigate.cohorts.formats.furniture import TOTALS, find_furniture
+from clinigate.cohorts.formats.sources import ROWS_A_BLOCK, Block, File, Loaded, Source, as_text
 from clinigate.contracts.errors import BadInput
 
 if TYPE_CHECKING:
     import pandas as pd
 
 ROWS_SEARCHED_FOR_TOTALS = 200
+CATEGORY_BYTES = 3
 
 
 class Parquet(File):
@@ -29,14 +30,19 @@ class Parquet(File):
             self._metadata = file.metadata  # it describes every column, so is read once and not for each
             self.header = tuple(file.schema_arrow.names)
             self._rows: int = file.metadata.num_rows
+            self._categories = _categories(file.metadata) if self._rows else set()
 
     @contextmanager
-    def _open(self) -> Iterator[Any]:
+    def _open(self, **options: Any) -> Iterator[Any]:
         from pyarrow.parquet import ParquetFile
 
         try:
             with ParquetFile(
-                self.path, metadata=self._metadata, pre_buffer=False, page_checksum_verification=True
+                self.path,
+                metadata=self._metadata,
+                pre_buffer=False,
+                page_checksum_verification=True,
+                **options,
             ) as file:
                 yield file
         except (pa.ArrowException, OSError, UnicodeError):
@@ -54,11 +60,23 @@ class Parquet(File):
         """Each column is read when it is used, so that only one is in memory at a time."""
 
         def column(at: int) -> Arrow:
-            with self._open() as file:
-                return file.read([self.header[at]], use_threads=False).column(self.header[at])
+            name = self.header[at]
+            with self._open(read_dictionary=self._categories & {name}) as file:
+                return file.read([name], use_threads=False).column(name)
 
         self.check_rows(self._rows)
         return Loaded(column, np.arange(self._rows) + 1, {})
+
+
+def _categories(metadata: Any) -> set[str]:
+    """Text that takes so few bytes is stored as indexes into a few values, and is quickest left so."""
+    chunks = map(metadata.row_group(0).column, range(metadata.num_columns))
+    return {
+        chunk.path_in_schema
+        for at, chunk in enumerate(chunks)
+        if metadata.schema.column(at).logical_type.type == "STRING"
+        and chunk.total_uncompressed_size < CATEGORY_BYTES * chunk.num_values
+    }
 
 
 class Frame(Source):

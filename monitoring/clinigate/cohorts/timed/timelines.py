@@ -11,10 +11,10 @@ import numpy as np
 from clinigate.cohorts.arrays import Floats
 from clinigate.cohorts.cohort import Cohort, Kind
 from clinigate.cohorts.columns import Columns, Layout
-from clinigate.cohorts.formats import Data, measurements_of
+from clinigate.cohorts.formats.opening import Data, measurements_of
 from clinigate.cohorts.headers import name_key
 from clinigate.cohorts.ids import Ids
-from clinigate.cohorts.long_tables import (
+from clinigate.cohorts.timed.long_tables import (
     MINUTE,
     UNIT,
     VALUE,

@@ -11,15 +11,15 @@ from python_calamine import CalamineError
 from clinigate.cohorts import guesses, subgroups
 from clinigate.cohorts.columns import Columns, Layout
 from clinigate.cohorts.dates import CHOOSE_ORDER
-from clinigate.cohorts.drafts import MOST_CODES, ROWS_SAMPLED, draft_plan
+from clinigate.cohorts.drafting.plans import MOST_CODES, ROWS_SAMPLED, draft_plan
 from clinigate.cohorts.encoding import common_labels
-from clinigate.cohorts.formats import WORKBOOKS, open_source
+from clinigate.cohorts.formats.opening import WORKBOOKS, open_source
+from clinigate.cohorts.formats.sources import Source
+from clinigate.cohorts.formats.workbooks import Workbook, open_book
 from clinigate.cohorts.headers import positions_of, unrepeated
 from clinigate.cohorts.reading import planned_columns
 from clinigate.cohorts.scores import likely_codes
-from clinigate.cohorts.sources import Source
 from clinigate.cohorts.times import read_times
-from clinigate.cohorts.workbooks import Workbook, open_book
 from clinigate.contracts.errors import BadInput
 from clinigate.contracts.manifest import Manifest
 from clinigate.contracts.marks import MISSING, TRUTHS, is_numeral, label_key

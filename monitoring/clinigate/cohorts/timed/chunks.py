@@ -7,8 +7,8 @@ from dataclasses import replace
 import numpy as np
 
 from clinigate.cohorts.chunks import Chunk, read_chunks
-from clinigate.cohorts.formats import Data
-from clinigate.cohorts.timelines import Timelines, dropped_note, without_series
+from clinigate.cohorts.formats.opening import Data
+from clinigate.cohorts.timed.timelines import Timelines, dropped_note, without_series
 from clinigate.contracts.manifest import Manifest
 from clinigate.contracts.plan import Plan
 

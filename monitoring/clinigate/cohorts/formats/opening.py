@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
-from clinigate.cohorts.delimited import Delimited
+from clinigate.cohorts.formats.delimited import Delimited
+from clinigate.cohorts.formats.json_lines import JsonLines
+from clinigate.cohorts.formats.sources import Source
+from clinigate.cohorts.formats.typed import Frame, Parquet
+from clinigate.cohorts.formats.workbooks import Workbook
 from clinigate.cohorts.headers import MOST_COLUMNS
-from clinigate.cohorts.json_lines import JsonLines
-from clinigate.cohorts.sources import Source
-from clinigate.cohorts.typed import Frame, Parquet
-from clinigate.cohorts.workbooks import Workbook
 from clinigate.contracts.errors import BadInput
 from clinigate.contracts.plan import Plan
 
@@ -65,7 +65,7 @@ def _stem(path: Path) -> str:
     return Path(path.name.removesuffix(".gz")).stem
 
 
-def open_source(data: "Data | Source", wanted: Sequence[str], sheet: str | None = None) -> Source:
+def open_source(data: Data, wanted: Sequence[str], sheet: str | None = None) -> Source:
     """`wanted` names tell the header from a title, and choose the separator and the sheet."""
     if isinstance(data, Source):
         return data

@@ -12,8 +12,8 @@ from pyarrow import json as arrow_json
 from pydantic_core import from_json
 
 from clinigate.cohorts.arrays import Arrow, whole
+from clinigate.cohorts.formats.sources import Block, TextFile, as_text
 from clinigate.cohorts.headers import MOST_COLUMNS
-from clinigate.cohorts.sources import Block, TextFile, as_text
 from clinigate.contracts.errors import BadInput
 
 

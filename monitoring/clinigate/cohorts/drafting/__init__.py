@@ -1,0 +1,1 @@
+"""Guessing a plan from a file, for a person to confirm."""

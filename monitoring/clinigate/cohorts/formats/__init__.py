@@ -1,0 +1,1 @@
+"""Each kind of table, as a header and blocks of rows."""

@@ -1,0 +1,51 @@
+"""Reading a cohort for a model, which names whatever columns the plan does not."""
+
+from dataclasses import replace
+from typing import Any
+
+from clinigate.cohorts.cohort import Cohort
+from clinigate.cohorts.formats.opening import Data
+from clinigate.cohorts.graded_outcomes import outcome_column
+from clinigate.cohorts.headers import name_key
+from clinigate.cohorts.reading import Reader, planned_columns, released
+from clinigate.cohorts.timed.timelines import Timelines, without_series
+from clinigate.contracts.manifest import Manifest, Specification
+from clinigate.contracts.plan import Plan
+
+
+def read_for_model(source: Data, plan: Plan, model: Specification) -> Cohort:
+    """`model` is a recipe or a manifest.
+
+    Its patient, encounter, time and subgroup columns may be absent. Those that the plan names may not.
+    So may a quantity's measurements, and a row is kept without one.
+    """
+    if model.series:
+        cohort = read_for_model(source, *without_series(plan, model))
+        cohort = replace(cohort, plan=cohort.plan.model_copy(update={"columns": plan.columns}))
+        return released(Timelines(source, plan, model).added_to(cohort))
+    named = set(map(name_key, planned_columns(plan)))
+    usual = model.patient, model.encounter, model.time, model.quantity and model.outcome.column
+    optional = [name for name in (*usual, *model.subgroups) if name and name_key(name) not in named]
+    outcome = outcome_column(source, plan, model.outcome, [spec.name for spec in model.inputs])
+    presumed = plan.positive is None and name_key(outcome) == name_key(model.outcome.column)
+    labels = {"outcome": outcome, "positive": model.outcome.positive if presumed else plan.positive}
+    plan = plan.model_copy(update=_filled(plan, model) | labels)
+    reader = Reader(source, plan, model.inputs, optional, presumed, model.outcome.measurement)
+    return released(reader.read(model.distributions if isinstance(model, Manifest) else {}))
+
+
+def _filled(plan: Plan, model: Specification) -> dict[str, Any]:
+    """Promotion and serving look up subgroups and rules by the model's own spelling."""
+    inputs = {name_key(spec.name): spec.name for spec in model.inputs}
+    groups = {name_key(name): name for name in model.subgroups} | inputs
+    chosen = model.subgroups if plan.subgroups is None else plan.subgroups
+    return {
+        **{role: getattr(plan, role) or getattr(model, role) for role in ("patient", "encounter", "time")},
+        "quantity": model.quantity,
+        "subgroups": tuple(dict.fromkeys(groups.get(name_key(name), name) for name in chosen)),
+        "bands": model.bands | {groups.get(name_key(name), name): cuts for name, cuts in plan.bands.items()},
+        "eligibility": tuple(
+            rule.model_copy(update={"column": inputs.get(name_key(rule.column), rule.column)})
+            for rule in plan.eligibility
+        ),
+    }

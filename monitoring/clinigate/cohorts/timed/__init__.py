@@ -1,0 +1,1 @@
+"""Timed measurements, which come in a long table beside the cohort."""
