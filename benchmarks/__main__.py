@@ -17,6 +17,7 @@ JOBS = [
     "images",
     "explain",
     "hooks",
+    "train",
     "compare",
     "fhir",
 ]

@@ -109,7 +109,7 @@ def train(
         simulated=manifest.simulated,
         training=manifest.training,
         held_out=held_out,
-        excluded=development.left_out,
+        excluded=development.excluded,
         warnings=[*cautions(manifest, development), *point_cautions(manifest, recipe.threshold)],
         points=manifest.bedside,
         comparison=comparison,

@@ -28,7 +28,7 @@ class Development:
     outcomes: Matrix
     patients: Rows
     """Each row's patient, numbered in the order of their ids."""
-    left_out: dict[str, int]
+    excluded: dict[str, int]
     everyone: list[str]
     """The id of every patient in the file, usable or not, except those whom the plan set aside."""
     columns: tuple[str, ...]
@@ -70,12 +70,12 @@ def read_development(source: Data, plan: Plan, recipe: Recipe) -> Development:
     else:
         _check_enough_patients(cohort, cohort.outcome, patients, len(set(map(source_of, recipe.inputs))))
         check_no_leak(recipe.inputs, cohort.inputs, cohort.outcome, patients, recipe.vouched)
-    left_out = {reason.text: rows for reason, rows in whole.exclusions.counts().items()}
+    excluded = {reason.text: rows for reason, rows in whole.exclusions.counts().items()}
     return Development(
         cohort,
         cohort.outcome,
         patients,
-        left_out,
+        excluded,
         everyone,
         tuple(spec.name for spec in recipe.inputs),
         source,

@@ -19,7 +19,7 @@ RESULT = Input(name="original_result", type="number", range=(-1e9, 1e9))
 TOLERANCE = 1e-4
 
 
-class Examples:
+class KnownResults:
     def __init__(self, source: Data, declared: Declaration) -> None:
         cohort = read_cohort(source, Plan(), [*declared.inputs, RESULT])
         usable = ~cohort.exclusions.of_kind(Kind.NOT_A_PATIENT, Kind.UNSCORED)

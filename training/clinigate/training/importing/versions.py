@@ -19,7 +19,7 @@ from clinigate.training.description import VARIED_PROBES
 from clinigate.training.features import Matrix
 from clinigate.training.importing import files
 from clinigate.training.importing.declaration import Declaration
-from clinigate.training.importing.examples import Examples, typical_patient
+from clinigate.training.importing.examples import KnownResults, typical_patient
 from clinigate.training.importing.fidelity import doubt
 from clinigate.training.importing.trial import converted
 
@@ -31,7 +31,7 @@ def file_version(
 ) -> tuple[Manifest, bytes, list[str]]:
     """Of an ONNX graph or XGBoost's saved model. Also what its owner should be warned of."""
     content = files.read_model(file)
-    known = None if examples is None else Examples(examples, declared)
+    known = None if examples is None else KnownResults(examples, declared)
     made_by = "XGBoost" if files.is_booster(content) else _converter(content, bool(known))
     if known:
         declared = declared.model_copy(

@@ -16,6 +16,8 @@ from clinigate.training.learners.ensembles import LEAF, splits_of, write_trees
 DEPTHS = (2, 3, 4)
 MOST_TREES = 1000
 PATIENCE = 40
+# Fewer indicators are about as quick with their 0s left in.
+MANY_INDICATORS = 50
 SETTINGS = {"eta": 0.05, "min_child_weight": 5, "lambda": 10, "subsample": 0.8, "colsample_bynode": 0.5}
 
 
@@ -37,7 +39,8 @@ class Boosting(Learner):
     def fit(cls, training: Examples, validation: Examples, seed: int, progress: Progress) -> Self:
         # Threads would add up in an order that depends on their number.
         common = {"objective": cls.objective[0], "eval_metric": cls.objective[1], "seed": seed, "nthread": 1}
-        numbers = training.features.shape[1] - training.indicators
+        indicators = training.indicators if training.indicators >= MANY_INDICATORS else 0
+        numbers = training.features.shape[1] - indicators
         examples = xgboost.QuantileDMatrix(_sparse(training.features, numbers), training.outcomes, nthread=1)
         watched = xgboost.DMatrix(_sparse(validation.features, numbers), validation.outcomes, nthread=1)
         candidates = []
@@ -52,7 +55,7 @@ class Boosting(Learner):
                 verbose_eval=False,
                 callbacks=[_Reporter(progress, done * MOST_TREES)],
             )
-            candidates.append(cls(booster, settings, training.indicators))
+            candidates.append(cls(booster, settings, indicators))
         return min(candidates, key=lambda fit: fit.booster.best_score)
 
     def predict(self, features: Matrix) -> Matrix:

@@ -34,12 +34,12 @@ class Logistic(Learner):
         features = csr_array(dense) if np.count_nonzero(dense) < SPARSE_SHARE * dense.size else dense
         regression = LogisticRegression(solver="newton-cholesky", tol=1e-8, warm_start=True)
 
-        def refit(inverse_penalty: float) -> Self:
+        def refit(inverse_penalty: float) -> LogisticRegression:
             # Weighting the rows is the same as setting C, which scikit-learn 1.10 deprecates.
             regression.fit(features, training.outcomes, sample_weight=np.full(len(dense), inverse_penalty))
-            return cls(deepcopy(regression), inverse_penalty)
+            return deepcopy(regression)
 
-        return best_of(INVERSE_PENALTIES, refit, validation, progress)
+        return best_of(INVERSE_PENALTIES, lambda each: cls(refit(each), each), validation, progress)
 
     def predict(self, features: Matrix) -> Matrix:
         return np.asarray(self.regression.predict_proba(features)[:, 1])

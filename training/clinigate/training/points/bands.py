@@ -112,11 +112,11 @@ def _round_step(spread: float) -> float:
 
 def _natural_cuts(values: Matrix, bands: int) -> Matrix:
     """Lloyd's algorithm. Unlike quartiles, it gives a long tail, where the events are, a band of its own."""
-    values = values.clip(*np.quantile(values, [0.005, 0.995]))
-    cuts = np.linspace(values.min(), values.max(), bands + 1)[1:-1]
+    values = np.sort(values.clip(*np.quantile(values, [0.005, 0.995])))
+    sums = np.concatenate([[0], values.cumsum()])
+    cuts = np.linspace(values[0], values[-1], bands + 1)[1:-1]
     for _ in range(ROUNDS):
-        band = np.searchsorted(cuts, values, side="right")
-        counts = np.bincount(band)
-        centres = np.bincount(band, values)[counts > 0] / counts[counts > 0]
+        ends = np.unique([0, *values.searchsorted(cuts), len(values)])
+        centres = np.diff(sums[ends]) / np.diff(ends)
         cuts = (centres[1:] + centres[:-1]) / 2
     return cuts
