@@ -60,7 +60,20 @@ def view(meaning):
     return [code]
 
 
+def deep_colour_png(levels):
+    """Pillow cannot write one."""
+    rows = b"".join(b"\0" + row.tobytes() for row in levels.repeat(3, axis=1).astype(">u2"))
+    header = struct.pack(">IIBBxxx", *levels.shape[::-1], 16, 2)
+    chunks = b"IHDR" + header, b"IDAT" + zlib.compress(rows), b"IEND"
+    framed = (
+        struct.pack(">I", len(chunk) - 4) + chunk + struct.pack(">I", zlib.crc32(chunk)) for chunk in chunks
+    )
+    return b"\x89PNG\r\n\x1a\n" + b"".join(framed)
+
+
 CONTAINERS = {
+    "16-bit RGB": lambda: deep_colour_png(PIXELS.astype(np.uint16) * 257),
+    "12-bit RGB DICOM": lambda: dicom(np.dstack([TWELVE_BITS] * 3), 12, "RGB"),
     "16-bit PNG": lambda: picture(PIXELS.astype(np.uint16) * 257),
     "12 bits in a 16-bit PNG": lambda: picture(TWELVE_BITS),
     "RGB": lambda: picture(PIXELS, mode="RGB"),
@@ -212,6 +225,7 @@ REFUSALS = {
     "thumbnail": lambda: picture(PIXELS[:40]),
     "blank": lambda: picture(np.full((300, 300), 90, np.uint8)),
     "is blank": lambda: picture(np.dstack([PIXELS] * 3 + [0 * PIXELS])),
+    "export it in grey": lambda: deep_colour_png(TWELVE_BITS),
     "modality CT": lambda: dicom(PIXELS, Modality="CT"),
     "body part KNEE": lambda: dicom(PIXELS, BodyPartExamined="KNEE"),
     "body part THORACIC SPINE": lambda: dicom(PIXELS, BodyPartExamined="THORACIC SPINE"),

@@ -4,14 +4,12 @@ Such a version's `inputs` are descriptors that Clinigate measures on each film, 
 watched for drift. No caller sends them, and the risk comes from the pixels.
 """
 
-from typing import Final, Literal, Self
+from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
 from clinigate.contracts.documents import Document
 
-ROUTINE: Final = 1
-"""Any change to how a file becomes pixels is a new routine."""
 IMAGE_COLUMN = "image"
 LARGEST_FILE_MB = 100
 LAYOUT_SIDE = 16
@@ -26,7 +24,8 @@ NO_UPLOADS = (
 
 
 class Imaging(Document):
-    routine: Literal[1] = ROUTINE
+    routine: Literal[1] = 1
+    """Any change to how a file becomes pixels is a new routine."""
     size: int = Field(ge=32, le=1024)
     """The side of the square that the graph takes."""
     column: str = IMAGE_COLUMN

@@ -51,10 +51,12 @@ def read_dicom(raw: bytes, size: int) -> Film:
     _check(tags)
     stored = codecs.decode(raw, decoder) if decoder else pixel_array(tags, index=0)
     original = (tags.Columns, tags.Rows)
+    bits = tags.BitsStored
     if tags.PhotometricInterpretation == "PALETTE COLOR":
         stored = apply_color_lut(stored, tags)[..., :3]
+        bits = 8 * stored.itemsize
     if stored.ndim == 3:
-        colours = (stored >> 8 * (stored.itemsize - 1)).astype(np.uint8)
+        colours = (stored >> max(bits - 8, 0)).astype(np.uint8)
         stored, shown = np.asarray(Image.fromarray(colours).convert("L")), np.arange(256, dtype=np.float32)
     else:
         shown = _without_padding(_shown(tags), stored, tags)

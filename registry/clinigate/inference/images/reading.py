@@ -14,7 +14,7 @@ from PIL.PngImagePlugin import PngImageFile
 from clinigate.contracts.imaging import LARGEST_FILE_MB
 from clinigate.inference.images.film import BadFilm, Film, check_size, finish
 
-DAMAGED = "is cut short or damaged; export it again"
+PNG_DEPTH_AT = 24
 
 
 def read_film(source: bytes | Path, size: int) -> Film:
@@ -28,11 +28,11 @@ def read_film(source: bytes | Path, size: int) -> Film:
         if raw.startswith(b"\xff\xd8"):
             return _read_picture(JpegImageFile(io.BytesIO(raw)), size)
         if raw.startswith(b"\x89PNG"):
-            return _read_picture(PngImageFile(io.BytesIO(raw)), size)
+            return _read_png(raw, size)
     except (BadFilm, MemoryError, ImportError):
         raise
     except Exception:  # noqa: BLE001  (decoders raise anything, and their messages may quote a header)
-        raise BadFilm(DAMAGED) from None
+        raise BadFilm("is cut short or damaged; export it again") from None
     raise BadFilm("is not a DICOM, PNG or JPEG file; export it as one" if raw else "is an empty file")
 
 
@@ -49,6 +49,15 @@ def _contents(path: Path) -> bytes:
         return path.read_bytes()
     except OSError as error:
         raise BadFilm(f"cannot be opened ({error.strerror})") from None
+
+
+def _read_png(raw: bytes, size: int) -> Film:
+    picture = PngImageFile(io.BytesIO(raw))
+    check_size(*picture.size)
+    # Pillow keeps only the high byte of 16-bit colour, which would leave a 12-bit film 16 grey levels.
+    if raw[PNG_DEPTH_AT] == 16 and picture.mode.startswith("RGB") and np.max(picture.getextrema()[:3]) < 128:
+        raise BadFilm("has 16-bit colour or transparency, and uses few of those bits; export it in grey")
+    return _read_picture(picture, size)
 
 
 def _read_picture(picture: Image.Image, size: int) -> Film:
