@@ -5,6 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from distributed import LocalCluster
+from PIL import Image
 from scipy.stats import ks_2samp
 from sklearn.metrics import roc_auc_score
 
@@ -107,6 +108,15 @@ def test_rows_that_cannot_count_are_counted_and_listed(home, table, tmp_path):
     assert list(listed.index) == list(expected)
     assert all(expected[line] in reason for line, reason in listed.items())
     assert result.excluded == listed.value_counts().to_dict()
+
+
+def test_a_film_that_was_resized_and_compressed_again_counts_once(home, table, tmp_path):
+    register(home)
+    copy = Image.fromarray(chest(7)).resize((300, 280))
+    copy.save(table.parent / "copy.jpg", quality=85)
+    added = pd.DataFrame({"image": ["copy.jpg"], "patient_id": "another id", "effusion": 1})
+    twice = changed(table, "twice.csv", lambda rows: pd.concat([rows[:40], added]))
+    assert sdk.validate(twice, model="effusion").excluded == {"the same film is in an earlier row": 1}
 
 
 def test_columns_named_like_descriptors_are_not_believed(home, table):

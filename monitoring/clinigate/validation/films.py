@@ -54,9 +54,9 @@ class FilmScores:
                 f"The model was fitted on the films in {cohort.name}. Use films that it has not seen."
             )
         cohort = cohort.leave_out(seen, Kind.INELIGIBLE, FITTED_FILM)
-        repeated = cohort.kept
-        kept = np.flatnonzero(repeated)
-        repeated[kept[np.unique(self.fingerprints[kept], return_index=True)[1]]] = False
+        kept, repeated = cohort.kept & read, np.zeros(len(cohort), bool)
+        films = b"".join(self.fingerprints[kept])
+        repeated[kept] = first_copy(films, films) != np.arange(kept.sum())
         return cohort.leave_out(repeated, Kind.INELIGIBLE, REPEATED_FILM)
 
 
@@ -74,7 +74,7 @@ def score_films(
     models: Sequence["ImageModel"],
     fitted: Callable[[Manifest], bytes],
     cluster: str | None,
-    progress: "Progress",
+    progress: Progress,
 ) -> FilmTable:
     """The only place where a table's paths are opened. No upload may come here."""
     from clinigate.inference.images.archive import Scanned, scan
