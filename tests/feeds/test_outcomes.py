@@ -140,9 +140,9 @@ def test_silence_is_a_negative_only_where_a_declaration_covers_the_whole_horizon
     assert [due["encounter_id"] for due in sdk.outcomes_due("readmission").encounters] == [None]
     assert (sdk.withdraw_declarations("readmission"), site.outcomes()) == (3, [None, 1, None, None, None, 1])
     assert [entry.action for entry in sdk.audit_trail("readmission")][-3:] == [
-        "outcomes complete",
+        "declare outcomes complete",
         "list outcomes due",
-        "outcomes withdraw",
+        "declare outcomes incomplete",
     ]
 
 

@@ -58,7 +58,7 @@ def reinstate(store: Store, name: str) -> Key:
             )
         # Or a stolen session would work again.
         connection.execute(sessions.delete().where(sessions.c.key_id == row.id))
-        audit.record(connection, store.actor, "reinstate", name)
+        audit.record(connection, store.actor, "reinstate key", name)
     return Key(*row)
 
 

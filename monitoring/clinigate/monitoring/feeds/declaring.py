@@ -194,7 +194,7 @@ def declare(store: Store, declaration: Declaration, statements: Sequence[Stateme
         connection.execute(declarations.insert().values(row))
         marks.touch(connection, model, (fresh - (horizon_days + 1) * DAY, end))
         dates = {"since": since and since.isoformat(), "until": through and through.isoformat()}
-        audit.record(connection, store.actor, "outcomes complete", model, **dates)
+        audit.record(connection, store.actor, "declare outcomes complete", model, **dates)
 
 
 def withdraw(store: Store, model: str) -> int:
@@ -203,7 +203,7 @@ def withdraw(store: Store, model: str) -> int:
         count = connection.execute(declarations.delete().where(declarations.c.model == model)).rowcount
         if count:
             marks.touch(connection, model, marks.ALWAYS)
-            audit.record(connection, store.actor, "outcomes withdraw", model, declarations=count)
+            audit.record(connection, store.actor, "declare outcomes incomplete", model, declarations=count)
     return count
 
 

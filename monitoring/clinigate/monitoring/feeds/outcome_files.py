@@ -289,4 +289,4 @@ def _remember(store: Store, model: str, sha256: str, rows: int) -> None:
             "INSERT INTO outcome_files VALUES (?, ?, ?) ON CONFLICT DO NOTHING",
             [(model, sha256, datetime.now(UTC).timestamp())],
         )
-        audit.record(connection, store.actor, "outcomes import", model, rows=rows, sha256=sha256)
+        audit.record(connection, store.actor, "import outcomes", model, rows=rows, sha256=sha256)

@@ -57,7 +57,7 @@ def set_lag(store: Store, model: str, days: float) -> None:
         connection.execute(reporting_lags.delete().where(reporting_lags.c.model == model))
         connection.execute(reporting_lags.insert().values(model=model, days=days))
         marks.touch(connection, model, marks.ALWAYS)
-        audit.record(connection, store.actor, "outcomes lag", model, days=days)
+        audit.record(connection, store.actor, "set outcomes lag", model, days=days)
 
 
 def declared_spans(connection: Connection, model: str, by_prediction: bool) -> list[Span]:
