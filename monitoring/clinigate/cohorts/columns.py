@@ -21,6 +21,9 @@ from clinigate.contracts.errors import BadInput
 from clinigate.contracts.inputs import Input
 from clinigate.contracts.plan import Plan, Source
 
+ROWS_SAMPLED = 200_000
+CELLS_SAMPLED = 10_000_000
+
 
 def heading_of(plan: Plan, name: str) -> str:
     """What the file calls a column. "" where the plan says that it has none."""
@@ -122,8 +125,9 @@ class Layout:
     def load(self) -> "Columns":
         return self.over(self.source.load(list(self.positions.values())))
 
-    def sample(self, rows: int) -> "Columns":
-        """The first blocks, up to the one that reaches this many rows."""
+    def sample(self) -> "Columns":
+        """The first blocks: enough to draft a plan from."""
+        rows = min(ROWS_SAMPLED, CELLS_SAMPLED // len(self.source.header))
         return self.over(self.source.gather(list(self.positions.values()), rows))
 
     def over(self, loaded: Loaded) -> "Columns":

@@ -69,7 +69,7 @@ def positions_of(name: str, header: Sequence[str], units: Sequence[str] = ()) ->
     """The columns that best match a name, which may be followed by one of its `units`."""
     by_spelling, by_key, by_stem = _index(tuple(header))
     known = {fold_unit(unit) for unit in units}
-    return list(by_spelling.get(fold(name)) or by_key.get(name_key(name), ())) or [
+    return list(by_spelling.get(fold(name)) or by_key.get(name_key(name)) or ()) or [
         at for at in by_stem.get(name_key(name), ()) if fold_unit(split_unit(header[at])[1]) in known
     ]
 

@@ -25,7 +25,6 @@ from clinigate.contracts.marks import MISSING, label_key
 from clinigate.contracts.plan import Limits, Plan, Source
 from clinigate.contracts.toml_text import toml_key, toml_value
 
-ROWS_SAMPLED = 200_000
 MOST_CODES = 60
 NEEDED = {False: ("score", "outcome"), True: ("score", "encounter", "time", "onset")}
 """Without a file of events, and with one."""
@@ -65,7 +64,7 @@ class _Draft:
         )
         self.source = open_source(data, known, sheet)
         self.names = unrepeated(self.source.header)
-        self.columns = Layout(self.source, Plan(), self.names).sample(ROWS_SAMPLED)
+        self.columns = Layout(self.source, Plan(), self.names).sample()
         self.rows = self.columns.exclusions.kept
         self.spare = list(self.names)
         self.measured = model and find_measurement(model.outcome.measurement, self.names)

@@ -11,7 +11,7 @@ from python_calamine import CalamineError
 from clinigate.cohorts import guesses, subgroups
 from clinigate.cohorts.columns import Columns, Layout
 from clinigate.cohorts.dates import CHOOSE_ORDER
-from clinigate.cohorts.drafting.plans import MOST_CODES, ROWS_SAMPLED, draft_plan
+from clinigate.cohorts.drafting.plans import MOST_CODES, draft_plan
 from clinigate.cohorts.encoding import common_labels
 from clinigate.cohorts.formats.opening import WORKBOOKS, open_source
 from clinigate.cohorts.formats.sources import Source
@@ -70,7 +70,7 @@ def _survey(path: Path, model: Manifest | None, plan: Plan, events: Path | None)
     described: dict[str, Column] = {}
     for table in tables:
         names = [name for name in unrepeated(_headings(table)) if name not in described]
-        columns = Layout(table, Plan(), names).sample(ROWS_SAMPLED)
+        columns = Layout(table, Plan(), names).sample()
         described |= {name: Column(name=name) if name in ids else _describe(columns, name) for name in names}
     return Survey(
         draft=draft,

@@ -76,7 +76,9 @@ def _queue(upload: "_Upload", registry: Registry, run_plan: bool) -> Job:
     if empty := others.keys() - upload.filled:
         raise BadInput(f"`{empty.pop()}` is empty. Export it again.")
     version = find_version(registry, fields["model"], upload.key) if fields.get("model") else None
-    _check_fit(version, version and registry.manifest(version), {*others, *filter(fields.get, ["score"])})
+    _check_fit(
+        version, registry.manifest(version) if version else None, {*others, *filter(fields.get, ["score"])}
+    )
     columns = {name: fields[name] for name in ("score", "outcome") if fields.get(name)}
     plan = Plan.parse(read_toml(fields.get("plan", ""), "The plan") | columns, "The plan")
     check_rival(upload.key, plan)
