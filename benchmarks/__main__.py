@@ -11,6 +11,7 @@ JOBS = [
     "validate",
     "validate_shapes",
     "score",
+    "files",
     "year",
     "monitor",
     "alerts",
