@@ -180,7 +180,8 @@ def history_of(store: Store, prediction_id: str) -> list[Statement] | None:
 
 def _lacking(version: int, terms: Terms, now: float) -> tuple[str, list[float]]:
     declared, values = _declared(terms)
-    test = f"(f.version = ? AND f.counts AND f.outcome IS NULL AND f.as_of < ? AND NOT {declared})"
+    # The sum keeps PostgreSQL from reading all of a version's rows by time for each encounter.
+    test = f"(f.version + 0 = ? AND f.counts AND f.outcome IS NULL AND f.as_of < ? AND NOT {declared})"
     return test, [version, terms.ended_before(now), *values]
 
 

@@ -98,14 +98,19 @@ def catch_up(store: Store, unhurried: bool = False) -> None:
                 )
 
 
+def _next_rows(connection: Connection, source: str, after: int, last: int, most: int) -> list[Any]:
+    """Given `last` too, PostgreSQL may take the backlog for a few rows, and sort it all at each step."""
+    if after >= last:
+        return []
+    rows = fetch(connection, f"SELECT id, {source} WHERE id > ? ORDER BY id LIMIT ?", after, most)
+    return [row for row in rows if row[0] <= last]
+
+
 def _new_predictions(
     connection: Connection, before: marks.Progress, last: int, most: int
 ) -> tuple[dict[str, _News], marks.Progress]:
-    query = (
-        f"SELECT id, model, version, as_of, encounter_id, patient_id, prediction_id, {RISK_TO_JUDGE}, at "
-        "FROM predictions p WHERE id > ? AND id <= ? ORDER BY id LIMIT ?"
-    )
-    rows = fetch(connection, query, before.prediction, last, most)
+    columns = f"model, version, as_of, encounter_id, patient_id, prediction_id, {RISK_TO_JUDGE}, at"
+    rows = _next_rows(connection, f"{columns} FROM predictions p", before.prediction, last, most)
     news: dict[str, _News] = defaultdict(_News)
     for place, model, version, as_of, encounter, patient, prediction_id, risk, at in rows:
         stay = fold_id(encounter), fold_id(patient)
@@ -118,11 +123,8 @@ def _new_predictions(
 def _new_statements(
     connection: Connection, before: marks.Progress, last: int, most: int
 ) -> tuple[dict[str, _News], marks.Progress]:
-    query = (
-        "SELECT id, model, prediction_id, encounter, patient FROM outcomes "
-        "WHERE id > ? AND id <= ? ORDER BY id LIMIT ?"
-    )
-    rows = fetch(connection, query, before.outcome, last, most)
+    columns = "model, prediction_id, encounter, patient"
+    rows = _next_rows(connection, f"{columns} FROM outcomes", before.outcome, last, most)
     news: dict[str, _News] = defaultdict(_News)
     for _, model, prediction_id, encounter, patient in rows:
         if encounter:

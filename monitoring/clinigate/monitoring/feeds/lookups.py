@@ -110,7 +110,7 @@ def find_statements(
     connection: Connection, model: str, stays: Collection[Stay], prediction_ids: Collection[str]
 ) -> dict[int, Stored]:
     """By their own ids, which give the order of arrival."""
-    if prediction_ids and not _any_by_prediction(connection, model):
+    if prediction_ids and not _any_by_prediction(connection):
         prediction_ids = ()
     by_id = "CROSS JOIN outcomes f WHERE f.model = ? AND f.prediction_id = column1"
     if connection.dialect.name == "postgresql":
@@ -160,10 +160,9 @@ def first_heard_of(connection: Connection, model: str, rows: Collection[Followed
     return {row.id for row in rows if row.encounter not in heard and row.prediction_id not in named}
 
 
-def _any_by_prediction(connection: Connection, model: str) -> bool:
-    """Without the order, PostgreSQL would scan past every earlier model's."""
-    query = "SELECT 1 FROM outcomes WHERE model = ? AND prediction_id > '' ORDER BY prediction_id LIMIT 1"
-    return bool(fetch(connection, query, model))
+def _any_by_prediction(connection: Connection) -> bool:
+    """Most sites send only encounter ids."""
+    return any(fetch(connection, "SELECT max(prediction_id) FROM outcomes")[0])
 
 
 def _ranges(stays: Collection[Stay]) -> Iterator[tuple[str, str, str]]:
@@ -178,10 +177,12 @@ def _ranges(stays: Collection[Stay]) -> Iterator[tuple[str, str, str]]:
 def _select(
     connection: Connection, columns: str, keys: Iterable[tuple[Any, ...]], rest: str, *given: str
 ) -> Iterator[Any]:
-    """CROSS JOIN makes SQLite go from each key to its rows, and never scan the table."""
-    wanted = list(set(keys))
+    """From each key to its rows, never by a scan: CROSS JOIN holds SQLite to that, and OFFSET PostgreSQL."""
+    wanted, found = list(set(keys)), columns
+    if connection.dialect.name == "postgresql":
+        found, rest = "found.*", f", LATERAL (SELECT {columns} FROM (SELECT) AS one {rest} OFFSET 0) AS found"
     for start in range(0, len(wanted), KEYS_A_QUERY):
         part = wanted[start : start + KEYS_A_QUERY]
         values = ", ".join([f"({', '.join('?' * len(part[0]))})"] * len(part))
-        query = f"SELECT {columns} FROM (VALUES {values}) AS wanted {rest}"
+        query = f"SELECT {found} FROM (VALUES {values}) AS wanted {rest}"
         yield from fetch(connection, query, *chain.from_iterable(part), *given)

@@ -26,7 +26,6 @@ from clinigate.store.tables import (
     followed,
     outcomes,
     predictions,
-    versions,
 )
 
 KEYS_A_QUERY = 500
@@ -106,8 +105,7 @@ def _naming(connection: Connection, patient: str, given: set[str]) -> tuple[list
 
     own = found(lambda table: table.c.patient == patient)
     encounters = given.union(row.encounter for rows in own for row in rows) - {""}
-    models = ["", *connection.scalars(select(versions.c.model).distinct())]
-    beside = found(lambda table: table.c.model.in_(models) & table.c.encounter.in_(encounters))
+    beside = found(lambda table: table.c.encounter.in_(encounters))
     shared = {row.encounter for rows in beside for row in rows if row.patient not in ("", patient)}
     rows, statements = (
         named + [row for row in others if not row.patient and row.encounter not in shared]

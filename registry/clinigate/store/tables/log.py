@@ -88,8 +88,8 @@ outcomes = Table(
     Column("key_id", Whole),
     Column("matched", Boolean, nullable=False),
     Column("value", Double),  # a quantity's measurement, in its own unit
-    Index("outcomes_by_prediction", "model", "prediction_id"),
-    Index("outcomes_by_encounter", "model", "encounter", "patient"),
+    Index("outcomes_by_prediction", "prediction_id", "model"),
+    Index("outcomes_by_encounter", "encounter", "model", "patient"),
 )
 
 outcome_files = Table(
@@ -131,8 +131,10 @@ followed = Table(
     Column("counts", Boolean, nullable=False),
     Column("outcome", Double),
     Column("attributes", Json),
-    Index("followed_by_time", "model", "version", "as_of"),
-    Index("followed_by_encounter", "model", "encounter", "counts", "patient", "as_of"),
+    # No index of the log begins with the model. PostgreSQL takes a new model to have no rows, and would read
+    # them all through such an index in place of a look-up.
+    Index("followed_by_time", "version", "model", "as_of"),
+    Index("followed_by_encounter", "encounter", "model", "counts", "patient", "as_of"),
 )
 
 # One row for each step of following; only the newest is kept.

@@ -174,10 +174,10 @@ def upgrade() -> None:
     op.create_index(
         "followed_by_encounter",
         "followed",
-        ["model", "encounter", "counts", "patient", "as_of"],
+        ["encounter", "model", "counts", "patient", "as_of"],
         unique=False,
     )
-    op.create_index("followed_by_time", "followed", ["model", "version", "as_of"], unique=False)
+    op.create_index("followed_by_time", "followed", ["version", "model", "as_of"], unique=False)
     op.create_table(
         "marks",
         sa.Column("mark", WHOLE, nullable=False),
@@ -232,8 +232,8 @@ def upgrade() -> None:
         sa.Column("value", sa.Double(), nullable=True),
         sa.PrimaryKeyConstraint("id"),
     )
-    op.create_index("outcomes_by_encounter", "outcomes", ["model", "encounter", "patient"], unique=False)
-    op.create_index("outcomes_by_prediction", "outcomes", ["model", "prediction_id"], unique=False)
+    op.create_index("outcomes_by_encounter", "outcomes", ["encounter", "model", "patient"], unique=False)
+    op.create_index("outcomes_by_prediction", "outcomes", ["prediction_id", "model"], unique=False)
     op.create_table(
         "predictions",
         sa.Column("id", WHOLE, nullable=False),
