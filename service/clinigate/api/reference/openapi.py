@@ -7,6 +7,7 @@ from http import HTTPStatus
 from importlib.metadata import version
 from typing import Any
 
+from pydantic import BaseModel
 from pydantic.json_schema import models_json_schema
 
 from clinigate.api import responses
@@ -178,9 +179,10 @@ def _measurements(variable: Input) -> Schema:
 @cache
 def _fixed_schemas(routes: tuple[Route, ...]) -> Schema:
     named = (shape for route in routes for shape in (route.answer, route.body, route.error) if shape)
-    shapes = dict.fromkeys((Record, Score, OutcomeRecord, responses.Problem, *named))
+    shapes: list[type[BaseModel]] = [Record, Score, OutcomeRecord, responses.Problem, *named]
     _, definitions = models_json_schema(
-        [(shape, "validation") for shape in shapes], ref_template="#/components/schemas/{model}"
+        [(shape, "validation") for shape in dict.fromkeys(shapes)],
+        ref_template="#/components/schemas/{model}",
     )
     return dict(definitions["$defs"])
 
