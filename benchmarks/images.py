@@ -1,14 +1,14 @@
-"""/predict/image on full-size films, beside FastAPI with eager PyTorch: one ResNet-18, in FP32.
+"""Chest films, with one ResNet-18: the commands, then /predict/image beside FastAPI with eager PyTorch.
 
-Our INT8 version of it has rows of its own, since its risks are not the same.
-
-Needs wrk, the extra `torch`, and the real films in CLINIGATE_TEST_DATA.
+Our INT8 version has rows of its own, since its risks are not the same. Needs wrk, the extra `torch`, and the
+real films in CLINIGATE_TEST_DATA.
 """
 
 import json
 import os
 import shutil
 import sysconfig
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from functools import partial
@@ -18,13 +18,16 @@ import httpx
 import numpy as np
 import onnx
 import pandas as pd
+from PIL import Image
+from pydicom import Dataset, FileMetaDataset, uid
 
-from benchmarks import predict, workload
-from benchmarks.harness import CLINIGATE, HERE, alternate, peer_python, report
+from benchmarks import servers, workload
+from benchmarks.harness import CLINIGATE, HERE, alternate, peer_python, report, timed
 from clinigate import sdk
 
-MODEL, TRAINING_FILMS, CONNECTIONS = "pneumonia", 400, 8
-INT8 = "clinigate int8"
+MODEL, TRAINING_SHARE, FILMS_TO_SCORE = "pneumonia", 0.25, 240
+CONNECTIONS, SECONDS = 8, 4
+INT8, MIXED = "clinigate int8", "JPEG and PNG"
 BOUNDARY = "benchmark-7d93a1c4e05b"
 FORMS = f"""
 function init(args)
@@ -43,66 +46,114 @@ def run(folder, rounds):
         return
     home, data = folder / "home", Path(os.environ["CLINIGATE_TEST_DATA"]) / "data" / "cxr"
     films = [data / "originals" / name for name in pd.read_csv(data / "originals" / "labels.csv").image]
-    go_live(home, data / "kermany", folder / "weights")
     workload.go_live(home)
     key = sdk.create_key("bench", "predict", home=home).key
-    int8_home = in_int8(home, data / "kermany")
+    int8_home = from_films_to_live(home, folder, data / "kermany", films)
+    weights = save_for_peer(home, folder / "weights")
     python = peer_python("fastapi-torch", "fastapi", "python-multipart", "uvicorn[standard]")
-    # The peer borrows this environment's PyTorch, so that both have the same build.
+    # The peer borrows this environment's PyTorch and pydicom, so that both have the same builds.
     peer = ["env", f"PYTHONPATH={sysconfig.get_path('purelib')}", python, HERE / "peers" / "fastapi_torch.py"]
     commands = {
         "clinigate": lambda port: [CLINIGATE, "serve", "--port", port, "--device", "cpu"],
-        "fastapi": lambda port: [*peer, folder / "weights", "plain", port],
-        "fastapi tuned": lambda port: [*peer, folder / "weights", "tuned", port],
+        "fastapi": lambda port: [*peer, weights, "plain", port],
+        "fastapi tuned": lambda port: [*peer, weights, "tuned", port],
     }
+    kinds = {kind: [film for film in films if film.suffix == f".{kind.lower()}"] for kind in ("JPEG", "PNG")}
+    kinds = {MIXED: films, **kinds, "DICOM": [as_dicom(kinds["JPEG"][0], (3000, 2500), folder)]}
     with ExitStack() as stack:
-        servers = {
-            name: stack.enter_context(predict.serving(command, home, key, films[0], send))
+        running = {
+            name: stack.enter_context(servers.serving(command, home, key, films[0], send))
             for name, command in commands.items()
         }
-        # The peer shrinks a film in one step, and rounds it to 8 bits.
-        gap = max(np.ptp([server["ask"](film) for server in servers.values()]) for film in films)
-        assert gap < 0.03, f"the contenders disagree by {gap}"
-        print(f"\nThe largest difference between their risks is {gap:.4f}")
-        int8 = stack.enter_context(predict.serving(commands["clinigate"], int8_home, key, films[0], send))
-        gap = max(abs(int8["ask"](film) - servers["clinigate"]["ask"](film)) for film in films)
-        print(f"INT8 moves a risk by at most {gap:.4f}")
-        contenders = servers | {INT8: int8}
-        for kinds, suffixes in (("all", (".png", ".jpeg")), ("JPEG", (".jpeg",)), ("PNG", (".png",))):
-            chosen = [film for film in films if film.suffix in suffixes]
-            forms = write_forms(folder / kinds, chosen)
-            loads = {name: partial(load, at, forms, key, films[0]) for name, at in contenders.items()}
-            results = alternate(loads, rounds)
-            title = f"/predict/image, {len(chosen)} films ({kinds}), {CONNECTIONS} at a time"
+        check_agreement(running, kinds, folder)
+        int8 = stack.enter_context(servers.serving(commands["clinigate"], int8_home, key, films[0], send))
+        for kind, chosen in kinds.items():
+            title = f"/predict/image, {kind}, {CONNECTIONS} at a time"
+            forms = write_forms(folder / kind, chosen)
+            loads = {name: partial(load, at, forms, key, films[0]) for name, at in running.items()}
+            loads[INT8] = partial(load, int8, forms, key, films[0])
+            results = alternate(loads, rounds if chosen is films else 1)
             for ours, precision in (("clinigate", "FP32"), (INT8, "INT8 against FP32")):
                 shown = (ours, "fastapi", "fastapi tuned")
                 report(f"{title}, {precision}", {name: results[name] for name in shown})
-        beside_films(servers["clinigate"], folder, key, rounds)
-        report("The server", {name: [predict.footprint(server)] for name, server in servers.items()})
+            if chosen is films:
+                report("The server", {name: [servers.footprint(at)] for name, at in running.items()})
+                beside_films(running["clinigate"], folder, forms, key, rounds)
+        largest = as_dicom(kinds["JPEG"][0], (6600, 6000), folder)
+        report(
+            "A DICOM of 40 million pixels", {"clinigate": [one_film(running["clinigate"], largest, rounds)]}
+        )
 
 
-def go_live(home, hospital, weights):
-    """Train the model, and save the same network and head for the peer."""
+def from_films_to_live(home, folder, hospital, full_size):
+    """Time each command. The INT8 version is served from a copy of the site, which is returned."""
+    table = pd.read_csv(hospital / "labels.csv", usecols=["image", "patient_id", "label"])
+    table["image"] = [str(hospital / path) for path in table.image]
+    own = table.patient_id.isin(
+        table.patient_id.drop_duplicates().sample(frac=TRAINING_SHARE, random_state=0)
+    )
+    tables = {"development": table[own], "local": table[~own], "ranges": table[own][::3]}
+    tables["archive"] = pd.DataFrame({"image": np.resize(full_size, FILMS_TO_SCORE)})
+
+    def command(title, name, *words):
+        """`words` end where the table's file comes."""
+        tables[name].to_csv(file := folder / f"{name}.csv", index=False)
+        measured, count = timed([CLINIGATE, *words, file], home), len(tables[name])
+        measured["CPU ms a film"] = 1000 * measured["CPU s"] / count
+        report(f"{title}, {count:,} films", {"clinigate": [measured]})
+
+    command("train cxr", "development", "train", "cxr", "--name", MODEL, "--device", "cpu", "--data")
+    command("score, at full size", "archive", "score", "--out", folder / "risks.csv", f"{MODEL}@1")
+    command("models optimize", "ranges", "models", "optimize", f"{MODEL}@1", "--device", "cpu", "--data")
+    command("validate, in INT8", "local", "validate", "--model", f"{MODEL}@2")
+    copy = shutil.copytree(home, folder / "int8")
+    sdk.promote(f"{MODEL}@1", "live", override="A benchmark", home=home)
+    try:
+        sdk.promote(f"{MODEL}@2", "live", home=copy)
+        print("\nThe INT8 version passed its validation, and went live with no override.")
+    except sdk.Refused as refusal:
+        sdk.promote(f"{MODEL}@2", "live", override="A benchmark", home=copy)
+        print(f"\nThe INT8 version is NOT validated, and went live by an override: {refusal}")
+    return copy
+
+
+def save_for_peer(home, weights):
+    """The same network and head."""
     from clinigate.training.imaging.backbones import load_backbone
 
-    table = pd.read_csv(hospital / "labels.csv").sample(TRAINING_FILMS, random_state=0)
-    table["image"] = [str(hospital / path) for path in table.image]
-    trained = sdk.train_cxr(table, name=MODEL, backbone="resnet-18", device="cpu", home=home)
-    sdk.promote(str(trained), "live", override="A benchmark", home=home)
     load_backbone("resnet-18", 224).network.save_pretrained(weights)
-    graph = onnx.load(sdk.show_model(MODEL, home=home).folder / "model.onnx").graph
+    graph = onnx.load(sdk.show_model(f"{MODEL}@1", home=home).folder / "model.onnx").graph
     values = {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in graph.initializer}
     [(_, slopes, bias)] = [node.input for node in graph.node if "activation" in node.output]
     np.savez(weights / "head.npz", weights=values[slopes], bias=values[bias])
+    return weights
 
 
-def in_int8(home, hospital):
-    """A copy of the site, with the same key, that serves the model in INT8."""
-    copy = shutil.copytree(home, home.with_name("int8"))
-    table = pd.DataFrame({"image": map(str, sorted((hospital / "images").iterdir())[::12])})
-    optimized = sdk.optimize(MODEL, table, precision="int8", device="cpu", home=copy)
-    sdk.promote(str(optimized), "live", override="A benchmark", home=copy)
-    return copy
+def as_dicom(film, size, folder):
+    """As a detector gives it: 12 bits, uncompressed, with a window."""
+    made, file = Dataset(), folder / f"{size[0]}.dcm"
+    made.file_meta = FileMetaDataset()
+    made.SOPClassUID, made.Modality = uid.DigitalXRayImageStorageForPresentation, "DX"
+    made.WindowCenter, made.WindowWidth = 2048, 4096
+    made.set_pixel_data(
+        16 * np.asarray(Image.open(film).convert("L").resize(size), np.uint16), "MONOCHROME2", 12
+    )
+    made.save_as(file, enforce_file_format=True)
+    return file
+
+
+def check_agreement(running, kinds, folder):
+    """The peer shrinks a film in one step and rounds it, so only films of the graph's size must agree."""
+
+    def gap(films):
+        return max(np.ptp([server["ask"](film) for server in running.values()]) for film in films)
+
+    shrunk = [folder / f"{film.stem}.png" for film in kinds[MIXED]]
+    for film, copy in zip(kinds[MIXED], shrunk, strict=True):
+        Image.open(film).convert("L").resize((224, 224)).save(copy)
+    gaps = {kind: gap(films) for kind, films in {"224 pixels": shrunk, **kinds}.items() if kind != MIXED}
+    print("\nTheir risks differ by at most:", "; ".join(f"{kind} {most:.4f}" for kind, most in gaps.items()))
+    assert gaps["224 pixels"] < 1e-4, "the contenders disagree"
 
 
 def send(http, film):
@@ -110,7 +161,7 @@ def send(http, film):
 
 
 def load(server, forms, key, film):
-    measured = predict.load(server, forms, key, CONNECTIONS)
+    measured = servers.load(server, forms, key, CONNECTIONS, SECONDS)
     server["ask"](film)  # so that no film is still running in the next contender's turn
     return measured
 
@@ -124,25 +175,35 @@ def write_forms(folder, films):
         )
         (folder / film.stem).write_bytes(form.read())
     (folder / "bodies").write_text("\n".join(str(folder / film.stem) for film in films))
-    (folder / "load.lua").write_text(predict.SCRIPT + FORMS)
+    (folder / "load.lua").write_text(servers.SCRIPT + FORMS)
     return folder
 
 
-def beside_films(server, folder, key, rounds):
+def one_film(server, film, rounds):
+    process, started = server["process"], time.perf_counter()
+    before = sum(process.cpu_times()[:2])
+    for _ in range(rounds):
+        server["ask"](film)
+    peak = Path(f"/proc/{process.pid}/status").read_text().split("VmHWM:")[1].split()[0]
+    return {
+        "wall s": (time.perf_counter() - started) / rounds,
+        "CPU s": (sum(process.cpu_times()[:2]) - before) / rounds,
+        "peak MB": int(peak) / 1024,
+    }
+
+
+def beside_films(server, folder, forms, key, rounds):
     """One caller's tabular requests, with and without every core busy on films."""
     rows = workload.cohort(100, seed=2)[workload.INPUTS].to_dict("records")
-    (folder / "bodies").write_text(
-        "\n".join(json.dumps({"model": workload.MODEL, "inputs": row}) for row in rows)
-    )
-    (folder / "load.lua").write_text(predict.SCRIPT)
+    servers.write_bodies(folder, [json.dumps({"model": workload.MODEL, "inputs": row}) for row in rows])
 
     def alone():
-        measured = predict.load(server, folder, key, 1)
+        measured = servers.load(server, folder, key, 1, 2)
         return {figure: measured[figure] for figure in ("median ms", "p99 ms")}
 
     def with_films():
         with ThreadPoolExecutor(1) as other:
-            films = other.submit(predict.load, server, folder / "all", key, CONNECTIONS)
+            films = other.submit(servers.load, server, forms, key, CONNECTIONS, 2)
             measured = alone()
             films.result()
         return measured

@@ -4,6 +4,7 @@ import io
 import sys
 
 import numpy as np
+import pydicom
 import torch
 import uvicorn
 from fastapi import FastAPI, UploadFile
@@ -16,10 +17,17 @@ head = {name: torch.from_numpy(values).ravel() for name, values in np.load(f"{fo
 app = FastAPI()
 
 
+def grey(raw):
+    if raw[128:132] != b"DICM":
+        return Image.open(io.BytesIO(raw)).convert("L")
+    tags = pydicom.dcmread(io.BytesIO(raw))
+    return Image.fromarray(pydicom.pixels.apply_voi_lut(tags.pixel_array, tags).astype(np.float32))
+
+
 def predict(file: UploadFile) -> dict[str, float]:
-    picture = Image.open(io.BytesIO(file.file.read())).convert("L").resize((224, 224), Image.BICUBIC)
-    low, high = np.quantile(np.asarray(picture)[::2, ::2], [0.005, 0.995])
-    pixels = torch.tensor(((np.asarray(picture) - low) / (high - low)).clip(0, 1), dtype=torch.float32)
+    levels = np.asarray(grey(file.file.read()).resize((224, 224), Image.BICUBIC), np.float32)
+    low, high = np.quantile(levels[::2, ::2], [0.005, 0.995], method="inverted_cdf")
+    pixels = torch.tensor(((levels - low) / (high - low)).clip(0, 1), dtype=torch.float32)
     with torch.inference_mode():
         embedding = network((pixels[None, None] - 0.449) / 0.226).pooler_output.ravel()
         return {"risk": (embedding @ head["weights"] + head["bias"]).sigmoid().item()}
