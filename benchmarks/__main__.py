@@ -11,6 +11,7 @@ JOBS = [
     "validate",
     "validate_shapes",
     "score",
+    "score_shapes",
     "files",
     "year",
     "monitor",

@@ -113,3 +113,26 @@ def test_a_name_that_the_terminal_cannot_show_does_not_stop_the_command(cli, tmp
         "Fa\\xeb.csv"
         in cli("score", "readmission", tmp_path / "in.csv", "--out", tmp_path / "Faë.csv", env=narrow).stdout
     )
+
+
+def test_the_options_that_its_errors_name_are_there(cli, tmp_path):
+    go_live()
+    with pd.ExcelWriter(book := tmp_path / "in.xlsx") as sheets:
+        for sheet, age in (("2024", 55), ("2025", 80)):
+            pd.DataFrame([PATIENT | {"age": age}]).to_excel(sheets, sheet_name=sheet, index=False)
+    cli("score", "readmission", book, "--out", tmp_path / "out.csv", "--sheet", "2025", "--decimal", ".")
+    assert list(read(tmp_path / "out.csv")["risk"]) == pytest.approx(
+        [true_risk(PATIENT | {"age": 80})], abs=1e-6
+    )
+
+
+def test_chunks_come_out_in_order_and_a_failed_write_is_reported(tmp_path):
+    go_live()
+    ages, out, seen = [18 + at % 70 for at in range(140_000)], tmp_path / "out.parquet", []
+    patients = pd.DataFrame(PATIENT | {"age": ages})
+    sdk.score("readmission", patients, out, progress=lambda *done: seen.append(done))
+    risks = {age: true_risk(PATIENT | {"age": age}) for age in set(ages)}
+    assert (pd.read_parquet(out)["risk"] - patients["age"].map(risks)).abs().max() < 1e-6
+    assert (len(seen), seen[-1]) == (3, (100, 100))
+    with pytest.raises(sdk.BadInput, match="already has a column 'risk'"):
+        sdk.score("readmission", patients.assign(risk=0), out)

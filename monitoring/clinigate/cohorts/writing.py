@@ -1,9 +1,9 @@
 """Writing tables. A file appears only when it is whole, and only its owner can read it."""
 
 import gzip
-import json
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
+from pydantic_core import to_json
 
 from clinigate.cohorts import arrays
 from clinigate.cohorts.arrays import Arrow, matches, string, strings, to_arrow
@@ -23,6 +24,8 @@ from clinigate.contracts.files import replacing
 
 SEPARATORS = {".csv": ",", ".tsv": "\t"}
 SUFFIXES = (*SEPARATORS, ".jsonl", ".parquet")
+# Past this a column, such as ids or risks, repeats too little for a dictionary to save time or space.
+DICTIONARY_BYTES = 1 << 16
 _FORMULA = r"^[\s]*[-=+@]"
 _HARMLESS = r"^\s*([-+]+|[-+][\d.,][\d., ]*(e[-+]?\d+)?%?)\s*$"
 
@@ -65,13 +68,14 @@ class TableWriter:
         if self._parquet is None:
             from pyarrow.parquet import ParquetWriter
 
-            self._parquet = self._stack.enter_context(ParquetWriter(self._file, batch.schema))
+            writer = ParquetWriter(self._file, batch.schema, dictionary_pagesize_limit=DICTIONARY_BYTES)
+            self._parquet = self._stack.enter_context(writer)
         self._parquet.write_batch(batch)
 
     def _write_json(self, batch: Arrow) -> None:
-        encode = json.JSONEncoder(default=str).encode
         rows = pa.record_batch(list(map(_for_json, batch.columns)), names=batch.schema.names).to_pylist()
-        self._file.write("".join(f"{encode(row)}\n" for row in rows).encode())
+        encode = partial(to_json, fallback=str, bytes_mode="hex", inf_nan_mode="null")
+        self._file.write(b"".join(encode(row) + b"\n" for row in rows))
 
 
 @contextmanager
@@ -106,22 +110,19 @@ def write_left_out(path: Path, cohort: Cohort, prediction_ids: NDArray[np.object
 def _as_arrow(values: NDArray[Any]) -> Arrow:
     blank, data = np.ma.getmaskarray(values), np.ma.getdata(values)
     if data.dtype.kind in "OU":
-        cells = data.tolist()
-        codes = {text: code for code, text in enumerate(dict.fromkeys(cells))}
-        rows = np.fromiter(map(codes.__getitem__, cells), np.int32, len(cells))
+        # Errors and warnings are the same in most rows, so only the others are looked up.
+        others = np.flatnonzero(data != data[:1])
+        cells, rows = data[others].tolist(), np.zeros(len(data), np.int32)
+        codes = {text: code for code, text in enumerate(dict.fromkeys([*data[:1], *cells]))}
+        rows[others] = np.fromiter(map(codes.__getitem__, cells), np.int32, len(cells))
         return strings([text or "" for text in codes]).take(to_arrow(rows, blank))
     return to_arrow(data, blank | np.isnan(data))
 
 
 def _for_json(column: Arrow) -> Arrow:
-    """JSON has no NaN, and Python no time beyond the year 9999."""
-    if pa.types.is_floating(column.type):
-        return arrays.without(column, ~arrays.to_numpy(pc.is_finite(column)))
-    return (
-        column.cast(pa.string())
-        if pa.types.is_timestamp(column.type) or pa.types.is_date(column.type)
-        else column
-    )
+    """Python has no time beyond the year 9999."""
+    dated = pa.types.is_timestamp(column.type) or pa.types.is_date(column.type)
+    return column.cast(pa.string()) if dated else column
 
 
 def _cell(column: Arrow, separator: str) -> Arrow:
@@ -146,4 +147,5 @@ def _cell(column: Arrow, separator: str) -> Arrow:
 
 def _unique(names: Sequence[str]) -> list[str]:
     """Parquet and JSON would lose one of two columns with the same name."""
-    return [name if name not in names[:at] else f"{name}_{at + 1}" for at, name in enumerate(names)]
+    first = {name: at for at, name in reversed(list(enumerate(names)))}
+    return [name if first[name] == at else f"{name}_{at + 1}" for at, name in enumerate(names)]

@@ -89,9 +89,11 @@ class Summariser:
         follows = cell[1:] == cell[:-1]
         changes = (named[f"{statistic}_change"] for statistic in ("min", "max", "mean"))
         _describe(cell[1:][follows], np.diff(value)[follows], *changes)
-        step = np.minimum(time * self._steps // self.length, self._steps - 1)
-        for at, means in enumerate(layers[len(STATISTICS) :]):
-            _describe(cell[step == at], value[step == at], None, None, means)
+        if self._steps:
+            step = np.minimum(time * self._steps // self.length, self._steps - 1)
+            means = np.full((layers.shape[1], self._steps), np.nan)
+            _describe(cell * self._steps + step, value, None, None, means.ravel())
+            layers[len(STATISTICS) :] = means.T
 
         values = layers.reshape(len(layers), *shape)[self._layer, :, self._of].T
         unfamiliar = np.zeros(shape, bool)
@@ -133,10 +135,14 @@ class Summariser:
 
 def _in_order(cell: Integers, time: Integers, value: Floats) -> tuple[Integers, Integers, Floats]:
     """Values at one time go from lowest to highest, and a row that a join has repeated counts once."""
-    order = np.lexsort((value, time, cell))
+    # Sorting by one whole number is several times as fast as by three, and leaves only the ties to settle.
+    moment = cell * len(time) + np.unique(time, return_inverse=True)[1]
+    order = moment.argsort()
+    same = np.diff(moment[order], prepend=-1, append=-1) == 0
+    tied = order[places := np.flatnonzero(same[:-1] | same[1:])]
+    order[places] = tied[np.lexsort((value[tied], moment[tied]))]
     cell, time, value = cell[order], time[order], value[order] + 0.0  # -0 would sort as it came
-    new = np.ones(len(cell), bool)
-    new[1:] = (cell[1:] != cell[:-1]) | (time[1:] != time[:-1]) | (value[1:] != value[:-1])
+    new = ~same[:-1] | (value != np.roll(value, 1))
     return cell[new], time[new], value[new]
 
 

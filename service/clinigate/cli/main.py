@@ -1,5 +1,7 @@
 """The entry point, and the one translation from errors to exit statuses."""
 
+import atexit
+import gc
 import io
 import sys
 from typing import Annotated
@@ -83,6 +85,8 @@ def _options(
 
 
 def main() -> None:
+    # Collecting every library's objects, only to end, would take a quarter of a short command's time.
+    atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A Windows pipe cannot carry every name that a file may hold.
         sys.stdout.reconfigure(errors="backslashreplace")

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from clinigate import sdk
-from clinigate.cli.options import Cluster
-from clinigate.cli.output import AsJson, print_json, print_table, progress, say
+from clinigate.cli.options import Cluster, DateOrder, Decimal, Measurements, Sheet
+from clinigate.cli.output import AsJson, print_counts, print_json, print_notes, progress, say
 
 if TYPE_CHECKING:
     from clinigate.sdk.scoring import ScoredFile
@@ -27,20 +27,21 @@ def score(
     plan: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Maps the site's columns, codes and units.")
     ] = None,
+    sheet: Sheet = None,
+    date_order: DateOrder = None,
+    decimal: Decimal = None,
+    measurements: Measurements = None,
     cluster: Cluster = None,
     as_json: AsJson = False,
 ) -> None:
     """Copy a file, adding each row's risk or value. A bad row gets its own error."""
+    from clinigate.validation.planning import combine_plan
+
     run = sdk.score_findings if sdk.family_members(model) else sdk.score
-    with progress("Scoring, percent") as advance:
-        result = run(
-            model,
-            file,
-            out,
-            plan=plan,
-            cluster=cluster,
-            progress=lambda share: advance(round(100 * share), 100),
-        )
+    data = sdk.Measured(file, measurements) if measurements else file
+    reading = combine_plan(plan, sheet=sheet, date_order=date_order, decimal=decimal)
+    with progress("Scoring") as advance:
+        result = run(model, data, out, plan=reading, cluster=cluster, progress=advance)
     if as_json:
         print_json(result)
         return
@@ -50,17 +51,11 @@ def score(
 
 def _describe(result: "ScoredFile") -> None:
     version = f"{result.model}@{result.version}"
-    say(
-        f"{version} scored {result.scored:,} of {result.rows:,} rows into {result.file}.",
-        "bold",
-    )
+    say(f"{version} scored {result.scored:,} of {result.rows:,} rows into {result.file}.", "bold")
     if result.threshold is not None:
         least = f"{result.threshold:g} {result.unit}" if result.unit else f"a risk of {result.threshold:g}"
         say(f"{result.flagged:,} are flagged, with {least} or more.")
     elif result.unit:
         say(f"The column `value` is in {result.unit}.")
-    if result.errors:
-        rows = [(f"{count:,}", reason) for reason, count in result.errors.items()]
-        print_table(["", ""], rows, "Rows with no result (see the column `error`)")
-    for note in result.notes:
-        say(f"Note: {note}")
+    print_counts("Rows with no result (see the column `error`)", result.errors)
+    print_notes(result.notes)

@@ -1,7 +1,8 @@
 """Scoring a file as /predict would score each of its rows."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -9,11 +10,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from clinigate.cohorts import Chunk, Data, chunks_for_model, column_names, write_table
+from clinigate.cohorts import Chunk, Data, TableWriter, chunks_for_model, column_names, write_table
 from clinigate.cohorts.writing import check_new
 from clinigate.contracts.eligibility import Eligibility
 from clinigate.contracts.errors import BadInput, Refused
 from clinigate.contracts.plan import Plan
+from clinigate.contracts.progress import Progress, quietly
 from clinigate.inference.model import NO_RISK
 from clinigate.registry import Registry, Version
 from clinigate.registry.promotion import pinned
@@ -57,13 +59,14 @@ def score(
     *,
     plan: Plan | Path | str | None = None,
     cluster: str | None = None,
-    progress: Callable[[float], None] = lambda share: None,
+    progress: Progress = quietly,
     home: Home = None,
 ) -> ScoredFile:
     """Copy `data` to `out`, adding `risk` (or `value`), `flagged`, `warnings` and `error`, row by row.
 
     `model` is `NAME` for the live version, or `NAME@VERSION`. `plan` maps columns, codes and units.
     `cluster` is the address of a Dask scheduler, for a model that reads films.
+    `progress` counts films, and then hundredths of the table.
     """
     registry = open_registry(home)
     scorer = _Scorer(registry, _chosen(registry, model), Plan.of(plan))
@@ -78,7 +81,7 @@ def score_findings(
     *,
     plan: Plan | Path | str | None = None,
     cluster: str | None = None,
-    progress: Callable[[float], None] = lambda share: None,
+    progress: Progress = quietly,
     home: Home = None,
 ) -> ScoredFindings:
     """`score` for each of a family's live findings, or each at `NAME@VERSION`, reading each film once.
@@ -140,7 +143,7 @@ class _Scorer:
         for chunk in chunks_for_model(data, self.plan, self.model.manifest):
             valid = chunk.errors == ""
             risks = np.full(len(valid), np.nan)
-            risks[valid] = self.model.risks(chunk.inputs[valid])
+            risks[valid] = self.model.risks(chunk.inputs if valid.all() else chunk.inputs[valid])
             yield chunk, risks
 
     @property
@@ -166,7 +169,7 @@ def _write(
     data: Data,
     out: Path,
     cluster: str | None,
-    progress: Callable[[float], None],
+    progress: Progress,
 ) -> None:
     """`scorers` are by what their columns' names begin with."""
     models, plan = [scorer.model for scorer in scorers.values()], next(iter(scorers.values())).plan
@@ -175,13 +178,8 @@ def _write(
             check_new(
                 [at + name for at in scorers for name in COLUMNS], column_names(data, plan, [imaging.column])
             )
-        data = with_films(
-            data, plan, models, registry, cluster, lambda done, of: progress(done / of), outcomes=False
-        )
-        for parts in zip(*(scorer.chunks(data) for scorer in scorers.values()), strict=True):
-            chunk, columns = parts[0][0], zip(scorers, (added for _, added in parts), strict=True)
-            writer.write(chunk.table, {at + name: added[name] for at, added in columns for name in added})
-            progress(chunk.progress)
+        data = with_films(data, plan, models, registry, cluster, progress, outcomes=False)
+        _copy(scorers, data, writer, progress)
         for scorer in scorers.values():
             if not scorer.scored:
                 cause = scorer.errors.most_common(1)[0][0] if scorer.errors else "there are no rows"
@@ -191,6 +189,19 @@ def _write(
             for scorer in scorers.values():
                 counts = {"rows": scorer.rows, "scored": scorer.scored}
                 audit.record(connection, registry.store.actor, "score", str(scorer.version), **counts)
+
+
+def _copy(scorers: Mapping[str, _Scorer], data: Data, writer: TableWriter, progress: Progress) -> None:
+    """Each chunk is written while the next is read and scored."""
+    with ThreadPoolExecutor(1) as thread:
+        written = thread.submit(lambda: None)
+        for parts in zip(*(scorer.chunks(data) for scorer in scorers.values()), strict=True):
+            chunk, results = parts[0][0], zip(scorers, (added for _, added in parts), strict=True)
+            columns = {at + name: added[name] for at, added in results for name in added}
+            written.result()
+            written = thread.submit(writer.write, chunk.table, columns)
+            progress(round(100 * chunk.progress), 100)
+        written.result()
 
 
 def _chosen(registry: Registry, model: str) -> Version:
@@ -206,15 +217,13 @@ def _chosen(registry: Registry, model: str) -> Version:
 def _results(
     chunk: Chunk, risks: NDArray[np.float64], threshold: float | None, always: str
 ) -> dict[str, NDArray[Any]]:
-    valid, unscored = chunk.errors == "", np.isnan(risks)
-    warnings = chunk.warnings
+    unscored = np.isnan(risks)
+    warnings, errors = chunk.warnings.copy(), chunk.errors.copy()
     if always:
         own = warnings != ""
-        warnings = np.full(len(own), always, object)
-        warnings[own] = chunk.warnings[own] + f"; {always}"
-    return {
-        "risk": risks,
-        "flagged": np.ma.masked_array(risks >= (threshold or 0), unscored | (threshold is None)),
-        "warnings": np.where(unscored, "", warnings),
-        "error": np.where(valid & unscored, NO_RISK, chunk.errors),
-    }
+        warnings[own] += f"; {always}"
+        warnings[~own] = always
+    warnings[unscored] = ""
+    errors[unscored] = np.where(errors[unscored] == "", NO_RISK, errors[unscored])
+    flagged = np.ma.masked_array(risks >= (threshold or 0), unscored | (threshold is None))
+    return dict(zip(COLUMNS, (risks, flagged, warnings, errors), strict=True))

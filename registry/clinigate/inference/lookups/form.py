@@ -29,10 +29,12 @@ class Form:
         if not (blocks := Blocks.of(forest)) or not blocks.stages:
             return []
         sets = np.isin(blocks.nodes, list(forest.members))
-        shares = {Tables: sets, Comparisons: ~sets & (blocks.nodes != NO_NODE)}
-        mixed = [
-            way(forest, np.where(own, blocks.nodes, NO_NODE)) for way, own in shares.items() if own.any()
-        ]
+        cuts = ~sets & (blocks.nodes != NO_NODE)
+        mixed: list[Tables | Comparisons] = []
+        if sets.any():
+            mixed.append(Tables(forest, np.where(sets, blocks.nodes, NO_NODE)))
+        if cuts.any():
+            mixed.append(Comparisons(forest, np.where(cuts, blocks.nodes, NO_NODE)))
         forms = cls(forest, blocks, (Tables(forest, blocks.nodes),)), cls(forest, blocks, tuple(mixed))
         return sorted(
             (form for form in forms if form.size <= MOST_BYTES), key=lambda form: form.cost.of(USUAL_ROWS)
@@ -41,7 +43,7 @@ class Form:
     @property
     def size(self) -> int:
         exits = len(self.blocks) * WORDS * (4 + self.forest.weights[:, 0].nbytes)
-        return exits + sum(way.size for way in self.ways)
+        return int(exits + sum(way.size for way in self.ways))
 
     @property
     def cost(self) -> Cost:
