@@ -22,6 +22,8 @@ JOBS = [
     "train",
     "compare",
     "fhir",
+    "everyday",
+    "crowded",
 ]
 JOBS += ["soak"]
 
