@@ -15,6 +15,7 @@ JOBS = [
     "files",
     "year",
     "monitor",
+    "backlog",
     "alerts",
     "images",
     "explain",
