@@ -89,6 +89,7 @@ def test_erasing_leaves_no_trace_of_her_and_the_rest_as_it_was(server):
     with pytest.raises(BadInput, match="must not hold"):
         sdk.erase_patient("CD34", request="asked by cd34", confirmed=True, home=home)
 
+    sdk.monitor("readmission", home=home)  # her ward, which is hers alone, is now in a window's summary
     sdk.erase_patient("CD34", request="Ticket 77", confirmed=True, home=home)
     left = everything(home).replace("cd340", "").replace("stay-c-other", "")
     assert [trace for trace in ("cd34", "stay-c", *hers) if trace in left] == []

@@ -13,6 +13,7 @@ from clinigate.contracts.errors import BadInput, NotFound, Refused
 from clinigate.contracts.files import new_file, replacing
 from clinigate.contracts.spelling import fold_id
 from clinigate.monitoring.feeds import patients, recalls
+from clinigate.registry import Registry
 from clinigate.sdk.outcomes import as_columns
 from clinigate.sdk.site import Home, open_registry
 from clinigate.store import audit, tables
@@ -92,7 +93,8 @@ def erase_patient(
     """Remove a patient's records for good, if `confirmed`. `request` is a reference for the audit trail."""
     if request and {fold_id(word) for word in request.split()} & {fold_id(patient_id)}:
         raise BadInput("The audit trail can never be erased, so the request must not hold the patient's id.")
-    store = open_registry(home).store
+    registry = open_registry(home)
+    store = registry.store
     held = _found(patients.find(store, patient_id, encounters))
     if not confirmed:
         counts = held.counts
@@ -101,6 +103,9 @@ def erase_patient(
             "Check them with `clinigate patients show`, then add --yes."
         )
     patients.erase(store, held, request)
+    _summarise_again(registry, {model for model, _ in held.hours})
+    with store.connect() as connection:
+        store.backend.reclaim(connection)
     return Erased(held.counts)
 
 
@@ -124,6 +129,14 @@ def recall(model: str, out: Path | str, *, home: Home = None) -> Recall:
             named.update(ids)
     removed = read_retention(store).removed_before
     return Recall(str(found), Path(out), count, shown, len(named - {""}), unnamed, removed)
+
+
+def _summarise_again(registry: Registry, models: set[str]) -> None:
+    """A window's summary names its subgroups, and one of them may have been this patient alone."""
+    from clinigate.monitoring.watch.checking import check  # a look-up does without SciPy
+
+    for model in models:
+        check(registry, model)
 
 
 def _found(held: patients.Held) -> patients.Held:

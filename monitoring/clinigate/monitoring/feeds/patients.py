@@ -85,8 +85,6 @@ def erase(store: Store, held: Held, request: str | None) -> None:
         for model, hour in held.hours:
             marks.touch(connection, model, (hour * HOUR, (hour + 1) * HOUR))
         audit.record(connection, store.actor, "erase patient", "site", request=request, **held.counts)
-    with store.connect() as connection:
-        store.backend.reclaim(connection)
 
 
 def _naming(connection: Connection, patient: str, given: set[str]) -> tuple[list[Any], list[Any]]:
