@@ -1,5 +1,5 @@
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -18,6 +18,7 @@ from clinigate.cli.options import (
     Sheet,
     Since,
     Subgroups,
+    given,
     option,
 )
 from clinigate.cli.output import AsJson, print_json
@@ -77,33 +78,8 @@ def monitor(
     as_json: AsJson = False,
 ) -> None:
     """Check a served model, or a file of anyone's scores, for drift, broken feeds and lost performance."""
-    options: dict[str, Any] = {
-        "reference": reference,
-        "score": score,
-        "time": time,
-        "outcome": outcome,
-        "horizon": horizon,
-        "lag": lag,
-        "as_of": as_of,
-        "positive": positive,
-        "scale": scale,
-        "patient": patient,
-        "encounter": encounter,
-        "counts": counts,
-        "subgroups": subgroup,
-        "threshold": threshold,
-        "ignore": ignore,
-        "window": window,
-        "since": since,
-        "until": until,
-        "time_zone": time_zone,
-        "sheet": sheet,
-        "date_order": date_order,
-        "decimal": decimal,
-        "min_cell": min_cell,
-        "plan": plan,
-    }
-    options = {name: value for name, value in options.items() if value is not None}
+    options = given(locals(), "file", "model", "subgroup", "check", "as_json")
+    options |= {"subgroups": subgroup} if subgroup else {}
     if model and not file and not options:
         result = sdk.monitor(model)
     elif model:

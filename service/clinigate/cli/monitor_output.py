@@ -25,7 +25,7 @@ def print_monitoring(result: "Monitoring") -> None:
         say(result.summary)
     _alerts(result)
     if windows:
-        headings = [result.window.capitalize(), "n", "Flagged", "Furthest", "Labelled", ""]
+        headings = [result.window.capitalize(), "n", "Flagged", "Furthest", "With outcome", ""]
         shown = [0, 1, 3, 5] if result.accuracy else range(len(headings))  # a quantity flags nobody
         rows = ([row[at] for at in shown] for row in map(_window, windows[-MOST_WINDOWS:]))
         print_table([headings[at] for at in shown], rows, "Latest windows")
@@ -107,7 +107,8 @@ def _performance(result: "Monitoring", recent: "Performance") -> None:
     title = f"Matured outcomes, {recent.start} to {recent.end}"
     print_table(["", "AUC", *["If right", "O:E"] * risks, ""], rows, title)
     if risks:
-        say(f"Calibration slope {recent.slope.text()}. 'If right' is the AUC that these risks promise.")
+        say(f"Calibration slope {recent.slope.text()}.")
+        say("'If right' is model-based concordance: the AUC that these risks promise.", "dim")
     if paired := recent.against_live:
         say(
             f"On the same patients, the AUC is {paired.auc.text()} and {result.compared_with}'s is "

@@ -6,7 +6,17 @@ from typing import Annotated
 import typer
 
 from clinigate import sdk
-from clinigate.cli.options import DAY, Attributes, DateOrder, Decimal, PlanFile, Positive, Sheet, option
+from clinigate.cli.options import (
+    DAY,
+    Attributes,
+    DateOrder,
+    Decimal,
+    PlanFile,
+    Positive,
+    Sheet,
+    given,
+    option,
+)
 from clinigate.cli.output import (
     AsJson,
     print_json,
@@ -48,25 +58,8 @@ def import_(
     as_json: AsJson = False,
 ) -> None:
     """Join a file of outcomes to a model's predictions. Importing it again changes nothing."""
-    done = sdk.import_outcomes(
-        file,
-        model,
-        events_only=events_only,
-        complete_through=complete_through,
-        complete_from=complete_from,
-        encounter=encounter,
-        prediction=prediction,
-        patient=patient,
-        outcome=outcome,
-        positive=positive,
-        occurred=occurred,
-        recorded=recorded,
-        attributes=attribute or (),
-        sheet=sheet,
-        date_order=date_order,
-        decimal=decimal,
-        plan=plan,
-    )
+    options = given(locals(), "file", "attribute", "as_json")
+    done = sdk.import_outcomes(file, attributes=attribute or (), **options)
     if as_json:
         print_json(done)
         return

@@ -14,7 +14,8 @@ from clinigate.contracts.files import new_file
 from clinigate.contracts.plan import Plan
 from clinigate.monitoring.feeds import completeness, declaring, terms
 from clinigate.monitoring.feeds.completeness import OutcomeStatus
-from clinigate.monitoring.feeds.outcome_files import OutcomesImported, Wanted, import_file
+from clinigate.monitoring.feeds.outcome_files import Wanted
+from clinigate.monitoring.feeds.outcome_log import OutcomesImported, import_file
 from clinigate.sdk.site import Home, as_day, open_registry
 from clinigate.store import audit
 from clinigate.store.database import Store

@@ -1,14 +1,10 @@
-"""Importing a file of outcomes. It is checked whole before any of it is kept."""
+"""Reading a file of outcomes, as statements."""
 
-import hashlib
 import math
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import UTC, date, datetime
 
 import numpy as np
-from sqlalchemy import select
 
 from clinigate.cohorts import Columns, Data, column_names, find_column
 from clinigate.cohorts.arrays import Floats
@@ -19,15 +15,11 @@ from clinigate.cohorts.quantities import read_measurements
 from clinigate.contracts.errors import BadInput
 from clinigate.contracts.manifest import Manifest
 from clinigate.contracts.plan import Plan
-from clinigate.monitoring.feeds import cells, declaring, receiving
+from clinigate.monitoring.feeds import cells, declaring
 from clinigate.monitoring.feeds.receiving import Receipt, Rejection
 from clinigate.monitoring.feeds.statements import Statement
-from clinigate.store import audit
 from clinigate.store.database import Store
-from clinigate.store.sql import execute
-from clinigate.store.tables import outcome_files
 
-MOST_LINES = 10
 _ONSETS = ("occurred_at", "event_date", "event_time", "event_at", "outcome_date", "outcome_time", "onset")
 _TIME_WORDS = {"date", "time", "datetime", "timestamp", "dttm", "dt", "at", "on"}
 
@@ -45,88 +37,7 @@ class Wanted:
     attributes: Sequence[str] = ()
 
 
-@dataclass(frozen=True)
-class OutcomesImported:
-    model: str
-    rows: int
-    blank: int
-    """Rows with no outcome. They change nothing."""
-    new: int
-    corrections: int
-    duplicates: int
-    outdated: int
-    """Kept, but a statement that was recorded later still holds."""
-    matched: int
-    unmatched: int
-    unmatched_lines: list[int]
-    """The first few."""
-    complete_through: date | None
-    columns: list[str]
-    """Those that were read."""
-    notes: list[str]
-
-
-def import_file(
-    store: Store,
-    model: str,
-    manifest: Manifest,
-    data: Data,
-    plan: Plan,
-    wanted: Wanted,
-    events_only: bool = False,
-    complete: tuple[date | None, date] | None = None,
-) -> OutcomesImported:
-    """`plan` says only how the file is written. `complete` is the first and last days of a declaration."""
-    declaration = declaring.propose(store, model, *complete) if complete else None
-    file = _File(data, plan, manifest, wanted, events_only)
-    statements, lines = file.statements(store)
-    results = receiving.examine(store, model, statements)
-    receipts = [file.sound(result, line, lines) for result, line in zip(results, lines, strict=True)]
-    if declaration:
-        declaring.check_events(store, declaration, statements, receipts)
-    # An old file must not undo the corrections that came after it.
-    sha256 = _sha256(statements)
-    if imported := _imported_at(store, model, sha256):
-        receipts = [receipt._replace(status="duplicate") for receipt in receipts]
-        day = imported.astimezone(store.settings.zone).date()
-        file.notes.append(
-            f"These rows were imported on {day}. To state them afresh, add a column recorded_at."
-        )
-    elif statements:
-        receiving.keep(store, model, statements, receipts)
-        _remember(store, model, sha256, len(statements))
-    if declaration:
-        declaring.declare(store, declaration, statements)
-    if early := sum(receipt.early for receipt in receipts):
-        file.notes.append(
-            f"Events dated before their prediction ({early:,}) count as neither events nor non-events. "
-            "If that is a surprise, check that predictions are sent with `as_of`."
-        )
-    if second := sum(receipt.second for receipt in receipts if receipt.status == "new"):
-        file.notes.append(
-            f"Where an encounter already had an earlier event ({second:,}), that one still counts. If its "
-            "date was wrong, send a non-event and then the right date."
-        )
-    counts = Counter(receipt.status for receipt in receipts)
-    unmatched = [line for line, receipt in zip(lines, receipts, strict=True) if not receipt.matched]
-    return OutcomesImported(
-        model=model,
-        rows=file.rows,
-        blank=file.rows - len(statements),
-        new=counts["new"],
-        corrections=counts["correction"],
-        duplicates=counts["duplicate"],
-        outdated=counts["outdated"],
-        matched=len(statements) - len(unmatched),
-        unmatched=len(unmatched),
-        unmatched_lines=unmatched[:MOST_LINES],
-        complete_through=complete[1] if complete else None,
-        columns=[*file.names.values(), *file.attributes],
-        notes=file.notes,
-    )
-
-
-class _File:
+class OutcomeFile:
     def __init__(self, data: Data, plan: Plan, manifest: Manifest, wanted: Wanted, events_only: bool) -> None:
         outcome, quantity = manifest.outcome.column, manifest.quantity
         if quantity and events_only:
@@ -263,30 +174,3 @@ class _File:
             f"{source.name}, {source.place} {line}: {result.field}: {result.detail}{other}. "
             "Correct the file; nothing was imported."
         )
-
-
-def _sha256(statements: Sequence[Statement]) -> str:
-    """Of what the file says, so that saving it in another form does not make it a new one."""
-    digest = hashlib.sha256()
-    for statement in statements:
-        digest.update(repr(tuple(statement)).encode())
-    return digest.hexdigest()
-
-
-def _imported_at(store: Store, model: str, sha256: str) -> datetime | None:
-    files = outcome_files.c
-    with store.connect() as connection:
-        at: datetime | None = connection.scalar(
-            select(files.at).where(files.model == model, files.sha256 == sha256)
-        )
-    return at
-
-
-def _remember(store: Store, model: str, sha256: str, rows: int) -> None:
-    with store.transaction() as connection:
-        execute(
-            connection,
-            "INSERT INTO outcome_files VALUES (?, ?, ?) ON CONFLICT DO NOTHING",
-            [(model, sha256, datetime.now(UTC).timestamp())],
-        )
-        audit.record(connection, store.actor, "import outcomes", model, rows=rows, sha256=sha256)
