@@ -65,6 +65,14 @@ class Forest:
     def branches(self) -> NDArray[np.bool_]:
         return np.asarray(self.children[:, 0] != np.arange(len(self.children)))
 
+    def mean_depth(self) -> float:
+        """Of the leaves."""
+        level, branches, leaves = self.roots, self.branches, []
+        while len(level):
+            leaves.append(np.count_nonzero(~branches[level]))
+            level = np.unique(self.children[level[branches[level]]])
+        return float(np.average(range(len(leaves)), weights=leaves))
+
     def goes_right(self, nodes: Places, values: Reals) -> NDArray[np.bool_]:
         """[values, nodes], for values of the nodes' feature."""
         right = values[:, None] >= self.cut[nodes]
@@ -97,6 +105,8 @@ def settings_of(node: NodeProto) -> dict[str, Any]:
             value = numpy_helper.to_array(value)
         elif attribute.ints or attribute.floats:
             value = np.array(value, np.intp if attribute.ints else np.float32)
+        elif value == []:
+            continue
         settings[attribute.name.removesuffix("_as_tensor")] = value
     return settings
 

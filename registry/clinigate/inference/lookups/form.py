@@ -54,12 +54,10 @@ class Form:
     @property
     def fewest_rows(self) -> int | None:
         """From how many rows a run it beats the tree operator. None if it would save under a fifth."""
-        trees = len(self.forest.roots)
-        stock = A_STEP * trees * np.log2(1 + self.forest.branches.sum() / trees)
+        stock = A_STEP * len(self.forest.roots) * self.forest.mean_depth()
         a_run, a_row = self.cost
-        return (
-            int(a_run / (stock - a_row)) + 1 if self.cost.of(ROWS_A_RUN) < ROWS_A_RUN * stock * 0.8 else None
-        )
+        gains = a_run / ROWS_A_RUN + a_row < 0.8 * stock
+        return int(a_run / (stock - a_row)) + 1 if gains else None
 
     def write(self, graph: GraphWriter, features: str) -> str:
         """Add nodes that give the sums, of shape [rows, targets], and return their name."""
@@ -101,6 +99,7 @@ class Form:
         for left in reversed(range(self.blocks.stages - 1)):
             block = graph.add("Min", state, np.array(blocks, np.int32))
             word = graph.add("Cast", graph.add("GatherElements", words, block), to=TensorProto.INT32)
+            # `onward` has WORDS entries for each block, then one for each leaf, whose word is 0.
             start = graph.add("Add", graph.add("Mul", block, np.array(WORDS - 1, np.int32)), state)
             places = graph.add("Add", start, word)
             state = look_up(states, places) if left else ""

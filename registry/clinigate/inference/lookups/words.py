@@ -3,6 +3,7 @@
 Each sets the bits of the nodes that it is given, so one ensemble can use both and add their words.
 """
 
+import math
 from functools import reduce
 from typing import NamedTuple
 
@@ -76,25 +77,42 @@ class Comparisons:
         turned, cuts = forest.missing_right[nodes] & used, np.where(used, forest.cut[nodes], np.nan)
         limits = np.where(turned, np.where(np.isnan(cuts), np.inf, beside(cuts, -np.inf)), cuts)
         distinct, ranks = np.unique(limits, return_inverse=True)
-        shape = 2, forest.feature.max() + 1, len(distinct)
-        keys = np.ravel_multi_index((turned, forest.feature[nodes] * used, ranks), shape)
-        tests, self._test_of = np.unique(keys, return_inverse=True)
-        self._turned, self._features, ranks = np.unravel_index(tests, shape)
-        self._limits, self.size = distinct[ranks], 0
-        self.cost = Cost(8000 + 10 * len(tests) + 3 * nodes.size, 0.2 * len(tests) + 0.05 * nodes.size)
+        features = forest.feature.max() + 1
+        questions = turned * features + forest.feature[nodes] * used
+        tests, test_of = np.unique(questions * len(distinct) + ranks, return_inverse=True)
+        asked, slots, width = _in_rows(tests // len(distinct))
+        self._turned, self._features = np.divmod(asked, features)
+        self._limits = np.full((len(asked), width, 1), np.nan, cuts.dtype)
+        self._limits.flat[slots] = distinct[tests % len(distinct)]
+        self._slot_of, self.size = slots[test_of], 0
+        count = self._limits.size
+        self.cost = Cost(8000 + 8 * count + 3 * nodes.size, 0.14 * count + 0.05 * nodes.size)
 
     def write(self, graph: GraphWriter, features: str) -> str:
         answers = []
         for turned in np.unique(self._turned):
             own = self._turned == turned
-            operands = graph.add("Gather", features, self._features[own]), self._limits[own, None]
+            operands = graph.add("Gather", features, self._features[own, None]), self._limits[own]
             if turned:
                 answers.append(graph.add("Not", graph.add("LessOrEqual", *operands)))
             else:
                 answers.append(graph.add("GreaterOrEqual", *operands))
         flags = graph.add("Cast", graph.joined(answers, axis=0), to=TensorProto.UINT8)
-        bits = (graph.add("Gather", flags, tests) for tests in self._test_of[::-1])
+        flags = graph.add("Flatten", flags, axis=2)
+        bits = (graph.add("Gather", flags, tests) for tests in self._slot_of[::-1])
         return reduce(lambda words, bit: graph.add("Add", graph.add("Add", words, words), bit), bits)
+
+
+def _in_rows(kinds: Places) -> tuple[Places, Places, int]:
+    """Lay sorted tests out in rows of one kind each, so that a feature's values are fetched once a row.
+
+    Gives each row's kind, each test's slot, and the width, at which little is left empty.
+    """
+    distinct, starts, counts = np.unique(kinds, return_index=True, return_counts=True)
+    width = max(math.isqrt(len(kinds) // len(distinct) // 2), 1)
+    rows = -(-counts // width)
+    moved = width * (np.cumsum(rows) - rows) - starts
+    return np.repeat(distinct, rows), np.arange(len(kinds)) + np.repeat(moved, counts), width
 
 
 def _bins(graph: GraphWriter, values: str, points: list[Reals]) -> str:
