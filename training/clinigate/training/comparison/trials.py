@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from clinigate.contracts.progress import Progress
+from clinigate.inference.model import ROWS_WORTH_LOOK_UPS
 from clinigate.training.comparison.contenders import Contender, Fit
 from clinigate.training.comparison.folds import Fold
 from clinigate.training.comparison.judging import Judge
@@ -17,7 +18,7 @@ from clinigate.training.learners import one_core
 from clinigate.training.splitting import Rows
 
 MOST_THREADS = 8
-TIMED_ROWS = 4096
+TIMED_ROWS = ROWS_WORTH_LOOK_UPS  # so that trees are always timed in the form that a busy server uses
 
 
 class Exported(NamedTuple):
