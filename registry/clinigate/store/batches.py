@@ -118,7 +118,8 @@ def spread(store: Store, holding: str | None = None) -> None:
     """
     waiting = select(batches.c.first_id).order_by(batches.c.first_id)
     if holding is not None:
-        waiting = waiting.where(batches.c.first_id.between(holding[:ID_TIME], holding[:ID_TIME] + "g"))
+        moment = holding[:ID_TIME]
+        waiting = waiting.where(batches.c.first_id >= moment, batches.c.first_id < moment + "g")
     with store.connect() as connection:
         first_ids = connection.scalars(waiting).all()
     for first_id in first_ids:
