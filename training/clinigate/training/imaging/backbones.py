@@ -32,6 +32,7 @@ ARCHITECTURES = {"resnet": "ResNetModel", "dinov2": "Dinov2Model"}
 # ImageNet's, over its three colours. Both architectures were trained with them.
 MEAN, SD = 0.449, 0.226
 BATCH = 16
+FILMS_A_THREAD = 4  # more would overflow a core's cache
 
 
 class Backbone(torch.nn.Module):  # type: ignore[misc]
@@ -141,9 +142,9 @@ def embed(
 ) -> NDArray[np.float32]:
     """Each of these films' features, averaged over the film."""
     backbone.to(device)
-    found = []
-    for start in range(0, len(rows), BATCH):
-        batch = torch.from_numpy(pixels[rows[start : start + BATCH]]).to(device)
+    found, step = [], BATCH if device == "cuda" else min(FILMS_A_THREAD * torch.get_num_threads(), BATCH)
+    for start in range(0, len(rows), step):
+        batch = torch.from_numpy(pixels[rows[start : start + step]]).to(device)
         with torch.no_grad(), mixed_precision(device):
             found.append(backbone(batch).float().mean((2, 3)).cpu().numpy())
         advance(len(batch))
