@@ -69,9 +69,15 @@ def section(path, command, shared):
 def shared_options(every):
     """Those that three commands or more describe in the same words, with one meaning to a name."""
     uses = Counter(record for found in every for record in parameters(*found))
+    usages = Counter(usage.split()[0] for usage in {usage for usage, _ in uses})
     shared = {}
     for (usage, said), count in uses.most_common():
-        if count >= 3 and usage.startswith("--") and "[required]" not in said:
+        if (
+            count >= 3
+            and usage.startswith("--")
+            and usages[usage.split()[0]] == 1
+            and "[required]" not in said
+        ):
             shared.setdefault(usage.split()[0], (usage, said))
     return sorted(shared.values())
 
