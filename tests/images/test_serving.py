@@ -105,6 +105,20 @@ def test_a_finding_that_is_not_live_is_named_and_changes_no_answer(server):
     assert before["effusion"]["risk"] == after["effusion"]["risk"] == near(true_risk(FILM))
 
 
+@pytest.mark.parametrize("declared", [True, False])
+def test_a_film_that_comes_in_pieces_is_the_same_request(server, declared):
+    large = dicom(FILM.repeat(8, 0).repeat(8, 1))
+    key = {"Idempotency-Key": f"pieces {declared}"}
+    whole = send(server, large, headers=key)
+    form = server.http.build_request("POST", "/", files={"file": large, "model": (None, "effusion")})
+    body = form.read()
+    headers = key | {name: form.headers[name] for name in ("Content-Type", "Content-Length")[: 1 + declared]}
+    pieces = (body[start : start + 4099] for start in range(0, len(body), 4099))
+    again = server.http.post("/predict/image", content=pieces, headers=headers)
+    assert (whole.status_code, again.content) == (200, whole.content)
+    assert again.headers["Idempotent-Replayed"] == "true"
+
+
 def test_uploads_of_unknown_length_give_back_their_room(server):
     form = server.http.build_request(
         "POST", "/predict/image", files={"file": PNG}, data={"model": "effusion"}

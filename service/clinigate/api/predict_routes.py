@@ -2,15 +2,15 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable
-from functools import partial
-from typing import Any
+from collections.abc import AsyncIterator, Awaitable, Callable
+from typing import Any, TypeVar
 
 from litestar.types import ASGIApp, Receive, Scope, Send
 
 from clinigate.api.access import MAY_PREDICT
 from clinigate.api.batching import Result
 from clinigate.api.callers import id_for
+from clinigate.api.images.form import boundary_of, read_form
 from clinigate.api.images.shapes import PATH as IMAGE_PATH
 from clinigate.api.images.uploads import Uploads
 from clinigate.api.limits import REQUEST
@@ -29,6 +29,7 @@ LARGEST_BODY_MB = {"/predict": 1, "/predict/batch": 16, "/scores": 1, "/scores/b
 LARGE_BODIES_AT_ONCE = 2
 SECONDS_TO_SEND = 25
 
+Read = TypeVar("Read")
 Respond = Callable[[bytes, Key, str | None], Awaitable[bytes | Answer]]
 Answerer = Callable[[Headers, Receive, Key, str | None], Awaitable[bytes | Answer]]
 
@@ -65,8 +66,10 @@ def _of_json(respond: Respond, megabytes: int, large: asyncio.Semaphore) -> Answ
 def _of_film(uploads: Uploads) -> Answerer:
     async def answer(headers: Headers, receive: Receive, caller: Key, key: str | None) -> bytes | Answer:
         declared, kind = int(headers.get(b"content-length", 0)), headers.get(b"content-type", b"")
-        read = partial(body_in_time, receive, declared, LARGEST_FILE_MB)
-        return await uploads.respond(kind.decode("latin-1"), declared, read, caller, key)
+        boundary, body = boundary_of(kind.decode("latin-1")), _pieces(receive, declared, LARGEST_FILE_MB)
+        return await uploads.respond(
+            declared, lambda: _in_time(read_form(body, boundary, declared)), caller, key
+        )
 
     return answer
 
@@ -110,20 +113,28 @@ def _route(path: str, answer: Answerer, service: Service) -> ASGIApp:
 
 
 async def body_in_time(receive: Receive, declared: int, megabytes: int) -> bytes:
+    return await _in_time(_body(receive, declared, megabytes))
+
+
+async def _in_time(reading: Awaitable[Read]) -> Read:
     try:
-        return await asyncio.wait_for(_body(receive, declared, megabytes), SECONDS_TO_SEND)
+        return await asyncio.wait_for(reading, SECONDS_TO_SEND)
     except TimeoutError:
         raise Problem(408, f"The body took over {SECONDS_TO_SEND} seconds. Send less at a time.") from None
 
 
 async def _body(receive: Receive, declared: int, megabytes: int) -> bytes:
-    parts, size = [], 0
-    while max(declared, size) <= megabytes << 20:
+    return b"".join([piece async for piece in _pieces(receive, declared, megabytes)])
+
+
+async def _pieces(receive: Receive, declared: int, megabytes: int) -> AsyncIterator[bytes]:
+    size, more = 0, True
+    while more and max(declared, size) <= megabytes << 20:
         message: Any = await receive()
         if message["type"] != "http.request":
             raise Problem(400, "The connection closed before the body ended.")
-        parts.append(message.get("body", b""))
-        size += len(parts[-1])
-        if not message.get("more_body") and size <= megabytes << 20:
-            return b"".join(parts)
-    raise Problem(413, f"The body is over this route's limit of {megabytes} MB. Send less at a time.")
+        size, more = size + len(message.get("body", b"")), message.get("more_body")
+        if message.get("body"):
+            yield message["body"]
+    if max(declared, size) > megabytes << 20:
+        raise Problem(413, f"The body is over this route's limit of {megabytes} MB. Send less at a time.")

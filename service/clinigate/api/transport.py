@@ -72,7 +72,7 @@ class OneWriteProtocol(Watched, HttpToolsProtocol):
         self._write = transport.write
 
     def data_received(self, data: bytes) -> None:
-        if b"h2c" in data and self._between_requests() and _OFFERS_UPGRADE.match(data):
+        if self._between_requests() and b"h2c" in data and _OFFERS_UPGRADE.match(data):
             self._hand_over().data_received(data)
             return
         self.received += len(data)

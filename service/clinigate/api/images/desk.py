@@ -12,7 +12,7 @@ from clinigate.api import bodies
 from clinigate.api.access import check_model
 from clinigate.api.bodies import Record, Single
 from clinigate.api.deployments import Deployment, Served
-from clinigate.api.images.form import Form, read_form
+from clinigate.api.images.form import Form
 from clinigate.api.images.runner import Runner
 from clinigate.api.images.shapes import Unscored
 from clinigate.api.predictor import Predictor, retry_of
@@ -29,8 +29,6 @@ from clinigate.inference.model import NO_RISK
 from clinigate.inference.records import BadRecord, Fault
 from clinigate.store.keys import Key
 from clinigate.store.predictions import Answer, Entry, Retry
-
-QUICK_TO_PARSE = 1 << 20
 
 
 class _Viewing:
@@ -54,9 +52,8 @@ class ImageDesk:
     def __init__(self, service: Service, predictor: Predictor) -> None:
         self._service, self._predictor, self._runner = service, predictor, Runner()
 
-    async def respond(self, boundary: str, body: bytes, caller: Key, key: str | None) -> bytes | Answer:
-        asked = body, boundary, caller, key
-        form, retry = _read(*asked) if len(body) < QUICK_TO_PARSE else await self._runner.call(_read, *asked)
+    async def respond(self, form: Form, caller: Key, key: str | None) -> bytes | Answer:
+        retry = None if key is None else await self._runner.call(_retry_of, form, caller, key)
         check_model(caller, form.fields["model"])
         viewing = _Viewing(self._runner, form.film)
         chosen: dict[str | None, Deployment] = {}
@@ -151,13 +148,10 @@ class ImageDesk:
         return to_json(whole)
 
 
-def _read(body: bytes, boundary: str, caller: Key, key: str | None) -> tuple[Form, Retry | None]:
-    form = read_form(body, boundary)
-    if key is None:
-        return form, None
+def _retry_of(form: Form, caller: Key, key: str) -> Retry | None:
     # A retry has another boundary, and may order its fields differently.
     request = form.fields | {"file": hashlib.sha256(form.film).hexdigest()}
-    return form, retry_of(request, caller, key)
+    return retry_of(request, caller, key)
 
 
 async def _accept(served: Served, record: Record, viewing: _Viewing, caller: Key) -> Accepted:

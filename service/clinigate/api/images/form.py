@@ -1,5 +1,7 @@
 """A multipart body, taken apart in memory: a film must never touch the disk."""
 
+import io
+from collections.abc import AsyncIterator
 from typing import Any, NamedTuple
 
 from multipart import MultipartError, MultipartSegment, PushMultipartParser, parse_options_header  # type: ignore[import-untyped]
@@ -32,9 +34,9 @@ def boundary_of(content_type: str) -> str:
     return str(options["boundary"])
 
 
-def read_form(body: bytes, boundary: str) -> Form:
+async def read_form(body: AsyncIterator[bytes], boundary: str, declared: int) -> Form:
     try:
-        parts = _parts(body, boundary)
+        parts = await _parts(body, boundary, declared)
         film = parts.pop("file", None)
         # A form sends a field that was left blank.
         texts = {
@@ -42,6 +44,9 @@ def read_form(body: bytes, boundary: str) -> Form:
         }
     except (MultipartError, UnicodeError):
         raise Problem(400, "The body is not whole multipart/form-data with fields in UTF-8.") from None
+    finally:
+        async for _ in body:  # a caller that is still sending might never read a refusal
+            pass
     faults = [
         Fault(name[:64], REMEDIES.get(name, "not a field of this request; see /docs"))
         for name in texts
@@ -62,17 +67,21 @@ def _attributes(text: str | None) -> dict[str, Any]:
         raise BadRecord([Fault("attributes", 'must be a JSON object, such as {"view": "AP"}')]) from None
 
 
-def _parts(body: bytes, boundary: str) -> dict[str, bytes]:
-    parts: dict[str, list[bytes]] = {}
+async def _parts(body: AsyncIterator[bytes], boundary: str, declared: int) -> dict[str, bytes]:
+    """Each piece goes straight to its place: copying a whole film would hold up every other request."""
+    parts: dict[str, io.BytesIO] = {}
     name = ""
     with PushMultipartParser(boundary, max_segment_count=MOST_PARTS) as parser:
-        for event in parser.parse(body):
-            if isinstance(event, MultipartSegment):
-                if (name := event.name) in parts:
-                    raise BadRecord([Fault(name[:64], "was sent twice; send one film in each request")])
-                parts[name] = []
-            elif event:
-                parts[name].append(event)
-                if name != "file" and sum(map(len, parts[name])) > LARGEST_FIELD:
-                    raise BadRecord([Fault(name[:64], "is too long; send the film as `file`")])
-    return {name: b"".join(pieces) for name, pieces in parts.items()}
+        async for piece in body:
+            for event in parser.parse(piece):
+                if isinstance(event, MultipartSegment):
+                    if (name := event.name) in parts:
+                        raise BadRecord([Fault(name[:64], "was sent twice; send one film in each request")])
+                    parts[name] = io.BytesIO(bytes(declared if name == "file" else 0))
+                elif event is None:
+                    parts[name].truncate()
+                else:
+                    parts[name].write(event)
+                    if name != "file" and parts[name].tell() > LARGEST_FIELD:
+                        raise BadRecord([Fault(name[:64], "is too long; send the film as `file`")])
+    return {name: part.getvalue() for name, part in parts.items()}

@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from clinigate.api.images.form import boundary_of
+from clinigate.api.images.form import Form
 from clinigate.api.predictor import Predictor
 from clinigate.api.problems import Problem
 from clinigate.api.service import Service
@@ -33,13 +33,11 @@ class Uploads:
 
     async def respond(
         self,
-        content_type: str,
         declared: int,
-        read: Callable[[], Awaitable[bytes]],
+        read: Callable[[], Awaitable[Form]],
         caller: Key,
         key: str | None,
     ) -> bytes | Answer:
-        boundary = boundary_of(content_type)
         if declared > LARGEST_FILE_MB << 20:
             raise Problem(
                 413, f"The body is over this route's limit of {LARGEST_FILE_MB} MB. Compress the film."
@@ -50,9 +48,9 @@ class Uploads:
                 while held << 20 < (declared or LARGEST_FILE_MB << 20):
                     await self._free.acquire()
                     held += 1
-            body = await read()
-            held = self._keep((len(body) >> 20) + 1, held)
-            return await self._desk.respond(boundary, body, caller, key)
+            form = await read()
+            held = self._keep((len(form.film) >> 20) + 1, held)
+            return await self._desk.respond(form, caller, key)
         finally:
             self._keep(0, held)
 
