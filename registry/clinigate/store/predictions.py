@@ -8,6 +8,7 @@ from functools import cache
 from itertools import chain
 from typing import Any, NamedTuple
 
+from msgspec import Struct
 from pydantic_core import to_json
 from sqlalchemy import Connection, select
 
@@ -77,13 +78,18 @@ class Piece(NamedTuple):
     tally: Tally
 
 
-class Entry(NamedTuple):
+class Entry(Struct):
     """All that must be on disk before one request is answered."""
 
     rows: Sequence[Logged]
     body: bytes
     retry: Retry | None
     piece: Piece | None = None
+
+    @property
+    def logs(self) -> bool:
+        """If not, every record was refused, and a retry is judged afresh."""
+        return bool(self.rows or self.piece)
 
 
 def new_ids(now: float, count: int) -> list[str]:
@@ -121,10 +127,10 @@ def append(store: Store, entries: Sequence[Entry]) -> list[Answer | None]:
     earlier: list[Answer | None] = []
     with store.transaction() as connection:
         answered = _answers(connection, retries)
-        for rows, body, retry, piece in entries:
-            earlier.append(answered.get(retry[:2]) if retry else None)
-            if retry and (rows or piece) and not earlier[-1]:
-                answered[retry[:2]] = Answer(retry.request_sha256, body)
+        for entry in entries:
+            earlier.append(answered.get(retry[:2]) if (retry := entry.retry) else None)
+            if retry and entry.logs and not earlier[-1]:
+                answered[retry[:2]] = Answer(retry.request_sha256, entry.body)
         for statement, values in _inserts(
             [new for new, seen in zip(entries, earlier, strict=True) if not seen]
         ):
@@ -175,7 +181,7 @@ def _answers(connection: Connection, retries: Sequence[Retry]) -> dict[tuple[int
 
 
 def _inserts(entries: Sequence[Entry]) -> list[Insert]:
-    kept = [(*retry, time.time(), body) for rows, body, retry, piece in entries if retry and (rows or piece)]
+    kept = [(*entry.retry, time.time(), entry.body) for entry in entries if entry.retry and entry.logs]
     return [
         *_in_parts(answers.name, _KEPT, kept),
         *_in_parts(

@@ -4,9 +4,9 @@ import asyncio
 import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
-from pydantic_core import to_json
+from msgspec import Struct, json
 
 from clinigate.api.deployments import Deployment
 from clinigate.api.log_writer import LogWriter
@@ -22,7 +22,7 @@ LARGEST_BATCH = 256
 UNREADY_SECONDS = 5
 
 
-class Unscored(NamedTuple):
+class Unscored(Struct):
     deployment: Deployment
     accepted: Accepted
     retry: Retry | None
@@ -89,25 +89,21 @@ class Batcher:
             await asyncio.sleep(0)
 
     async def _process(self, jobs: Sequence[Job]) -> list[Result]:
-        results: dict[int, Result] = {}
-        entries: dict[int, Entry] = {}
-        unscored: dict[Deployment, dict[int, Unscored]] = defaultdict(dict)
+        ready: list[Any] = list(jobs)
+        unscored: dict[Deployment, list[int]] = defaultdict(list)
         for place, job in enumerate(jobs):
-            if isinstance(job, Entry):
-                entries[place] = job
-            else:
-                unscored[job.deployment][place] = job
-        for deployment, group in unscored.items():
-            scores = score(deployment, [job.accepted for job in group.values()])
-            for (place, job), scored in zip(group.items(), scores, strict=True):
-                if isinstance(scored, Problem):
-                    results[place] = scored
-                else:
-                    entries[place] = Entry(scored.rows, to_json(scored.answer), job.retry)
-        answered = await self._log(list(entries.values()))
-        for (place, entry), earlier in zip(entries.items(), answered, strict=True):
-            results[place] = earlier or entry.body
-        return [results[place] for place in range(len(jobs))]
+            if type(job) is Unscored:
+                unscored[job.deployment].append(place)
+        for deployment, places in unscored.items():
+            scores = score(deployment, [ready[place].accepted for place in places])
+            for place, one in zip(places, scores, strict=True):
+                ready[place] = (
+                    one
+                    if isinstance(one, Problem)
+                    else Entry(one.rows, json.encode(one.answer), ready[place].retry)
+                )
+        earlier = iter(await self._log([one for one in ready if type(one) is Entry]))
+        return [next(earlier) or one.body if type(one) is Entry else one for one in ready]
 
     async def _log(self, entries: list[Entry]) -> list[Answer | None]:
         try:

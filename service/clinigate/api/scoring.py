@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from msgspec import Struct
+from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from clinigate.api.bodies import Record, Score, seconds
@@ -31,8 +33,8 @@ class Adapted(NamedTuple):
     """From /predict's answer to the protocol's, which is then the one that a retry gets."""
 
 
-class Accepted(NamedTuple):
-    """A record that the primary version can score."""
+class Accepted(Struct):
+    """A record that the primary version can score. A `Struct` is made in a quarter of a named tuple's time."""
 
     record: Record
     key_id: int | None
@@ -45,7 +47,7 @@ class Accepted(NamedTuple):
     """For a film, what each shadow version made of it."""
 
     def with_adapted(self, adapted: Adapted) -> "Accepted":
-        return self._replace(warnings=[*self.warnings, *adapted.warnings], adapted=adapted)
+        return replace(self, warnings=[*self.warnings, *adapted.warnings], adapted=adapted)
 
     def for_shadow(self, deployment: Deployment, shadow: Served) -> "Accepted":
         """The same request as that version takes it, or `BadRecord`."""
@@ -58,7 +60,7 @@ class Accepted(NamedTuple):
         return Accepted(record, self.key_id, *_encode(deployment, shadow, record))
 
 
-class Scored(NamedTuple):
+class Scored(Struct):
     answer: dict[str, Any]
     rows: list[Logged]
 
@@ -96,16 +98,18 @@ def score(
     primary, live = deployment.primary, deployment.live
     decision = primary.promotion
     unit, scores = primary.model.manifest.unit, _scores(primary, accepted)
-    for (record, key_id, _, warnings, _, _, _), prediction_id, (encoded, risk, flagged) in zip(
+    model, version, device = deployment.name, decision.version, primary.model.device
+    for item, prediction_id, (encoded, risk, flagged) in zip(
         accepted, new_ids(now, len(accepted)), scores, strict=True
     ):
+        record, warnings = item.record, item.warnings
         if risk is None and live:
             results.append(no_risk(deployment))
             continue
         answer = {
             "prediction_id": prediction_id,
-            "model": deployment.name,
-            "version": decision.version,
+            "model": model,
+            "version": version,
             "risk": risk if live else None,
             "flagged": flagged if live else None,
             "warnings": warnings if live else [SILENT_WARNING, *warnings],
@@ -114,12 +118,12 @@ def score(
             answer |= {"value": answer.pop("risk"), "unit": unit}
         logged = Logged(
             prediction_id,
-            decision.version,
-            deployment.name,
+            version,
+            model,
             decision.stage,
             decision.id,
             now,
-            key_id,
+            item.key_id,
             None if record.patient_id is None else str(record.patient_id),
             None if record.encounter_id is None else str(record.encounter_id),
             seconds(record.as_of, deployment.zone) if record.as_of else now,
@@ -130,7 +134,7 @@ def score(
             flagged,
             as_json(warnings) if warnings else None,
             NO_RISK if risk is None else None,
-            primary.model.device,
+            device,
         )
         results.append(Scored(answer, [logged]))
     for shadow in deployment.shadows:

@@ -72,7 +72,7 @@ class OneWriteProtocol(Watched, HttpToolsProtocol):
         self._write = transport.write
 
     def data_received(self, data: bytes) -> None:
-        if self._between_requests() and b"h2c" in data and _OFFERS_UPGRADE.match(data):
+        if self._between_requests() and _offers_upgrade(data):
             self._hand_over().data_received(data)
             return
         self.received += len(data)
@@ -80,6 +80,10 @@ class OneWriteProtocol(Watched, HttpToolsProtocol):
         super().data_received(data)
         if self._head > LARGEST_HEAD_KB << 10 and not self.transport.is_closing():
             self.refuse(self, Problem(431, f"The address and headers are over {LARGEST_HEAD_KB} KB."))
+
+    def on_message_begin(self) -> None:
+        """The rest of what uvicorn does here waits until the request is known to be its own."""
+        self.url, self.headers, self.expect_100_continue = b"", [], False
 
     def on_headers_complete(self) -> None:
         parser, cycle = self.parser, self.cycle
@@ -96,7 +100,14 @@ class OneWriteProtocol(Watched, HttpToolsProtocol):
         ):
             self._kept = headers
         else:
-            super().on_headers_complete()
+            self._begin()
+
+    def _begin(self) -> None:
+        url, headers, expects = self.url, self.headers, self.expect_100_continue
+        super().on_message_begin()
+        self.url, self.expect_100_continue = url, expects
+        self.headers += headers
+        super().on_headers_complete()
 
     def on_body(self, body: bytes) -> None:
         self._head = 0
@@ -116,7 +127,7 @@ class OneWriteProtocol(Watched, HttpToolsProtocol):
     def release(self) -> None:
         if self._kept:
             body, self._kept, self._kept_body = self._kept_body, None, b""
-            super().on_headers_complete()
+            self._begin()
             super().on_body(body)
 
     def _send(self, reply: tuple[int, tuple[Header, ...], bytes], request_id: bytes) -> None:
@@ -164,6 +175,10 @@ class OneWriteProtocol(Watched, HttpToolsProtocol):
         self.transport.set_protocol(successor)
         successor.connection_made(self.transport)
         return successor
+
+
+def _offers_upgrade(data: bytes) -> bool:
+    return data.find(b"h2c", 0, data.find(b"\r\n\r\n")) >= 0 and bool(_OFFERS_UPGRADE.match(data))
 
 
 @lru_cache(64)

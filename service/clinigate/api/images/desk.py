@@ -6,6 +6,7 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
+from msgspec.structs import replace
 from pydantic_core import to_json
 
 from clinigate.api import bodies
@@ -115,7 +116,7 @@ class ImageDesk:
             self._predictor.count_refusal(deployment, error.faults)
             raise
         shadows = await _shadows(deployment.shadows, record, viewing, caller)
-        [scored] = score(deployment, [accepted._replace(shadows=shadows)])
+        [scored] = score(deployment, [replace(accepted, shadows=shadows)])
         if isinstance(scored, Problem):
             raise scored
         return scored
