@@ -4,8 +4,8 @@ import os
 import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from functools import cache
-from itertools import chain
+from functools import lru_cache
+from itertools import chain, count, islice
 from typing import Any, NamedTuple
 
 from msgspec import Struct
@@ -153,16 +153,13 @@ def append_new(store: Store, rows: Sequence[Logged]) -> int:
 
 
 def insert_new(connection: Connection, rows: Sequence[Logged]) -> int:
-    return execute(
-        connection, f"{_statement(predictions.name, Logged._fields, 1)} ON CONFLICT DO NOTHING", rows
-    )
+    return execute(connection, _unless_there(predictions.name, Logged._fields), rows)
 
 
 def keep_answer(store: Store, retry: Retry, body: bytes) -> None:
     """For a request that logs no prediction, such as an outcome."""
-    statement = _statement(answers.name, _KEPT, 1)
     with store.transaction() as connection:
-        execute(connection, f"{statement} ON CONFLICT DO NOTHING", [(*retry, time.time(), body)])
+        execute(connection, _unless_there(answers.name, _KEPT), [(*retry, time.time(), body)])
 
 
 def earlier_answer(store: Store, retry: Retry) -> Answer | None:
@@ -194,11 +191,21 @@ def _inserts(entries: Sequence[Entry]) -> list[Insert]:
 def _in_parts(table: str, columns: tuple[str, ...], rows: Sequence[tuple[Any, ...]]) -> Iterator[Insert]:
     for start in range(0, len(rows), ROWS_A_STATEMENT):
         part = rows[start : start + ROWS_A_STATEMENT]
-        yield _statement(table, columns, len(part)), tuple(chain.from_iterable(part))
+        values = list(zip(*part, strict=True))
+        # Binding is half of an insert's work, and most columns are the same throughout a batch.
+        shared = tuple([own.count(own[0]) == len(own) for own in values])
+        bound = [own[:1] if same else own for own, same in zip(values, shared, strict=True)]
+        yield _statement(table, columns, len(part), shared), tuple(chain.from_iterable(bound))
 
 
-@cache
-def _statement(table: str, columns: tuple[str, ...], rows: int) -> str:
-    """SQLAlchemy would compile a multi-row INSERT afresh for every batch."""
-    row = f"({', '.join('?' * len(columns))})"
-    return f"INSERT INTO {table} ({', '.join(columns)}) VALUES {', '.join([row] * rows)}"
+def _unless_there(table: str, columns: tuple[str, ...]) -> str:
+    return f"{_statement(table, columns, 1, (True,) * len(columns))} ON CONFLICT DO NOTHING"
+
+
+@lru_cache(512)
+def _statement(table: str, columns: tuple[str, ...], rows: int, shared: tuple[bool, ...]) -> str:
+    """Its values go column by column, and just once if `shared`. SQLAlchemy would compile it each time."""
+    places = count(1)
+    numbers = [[next(places)] * rows if same else list(islice(places, rows)) for same in shared]
+    values = ", ".join(f"({', '.join(f'?{number}' for number in row)})" for row in zip(*numbers, strict=True))
+    return f"INSERT INTO {table} ({', '.join(columns)}) VALUES {values}"

@@ -43,7 +43,8 @@ def pages(
 def for_postgresql(statement: str) -> str:
     """It numbers its parameters, and takes no hints about indexes."""
     place = count(1)
-    return re.sub(r"\?", lambda _: f"${next(place)}", re.sub(r" NOT INDEXED| INDEXED BY \w+", "", statement))
+    plain = re.sub(r" NOT INDEXED| INDEXED BY \w+", "", statement)
+    return re.sub(r"\?(\d*)", lambda found: f"${found[1] or next(place)}", plain)
 
 
 def _cursor(connection: Connection) -> Any:

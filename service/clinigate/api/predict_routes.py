@@ -26,7 +26,8 @@ from clinigate.store.keys import Key
 from clinigate.store.predictions import Answer
 
 LARGEST_BODY_MB = {"/predict": 1, "/predict/batch": 16, "/scores": 1, "/scores/batch": 16, "/outcomes": 16}
-LARGE_BODIES_AT_ONCE = 2
+LARGE_BODIES_AT_ONCE, MIDDLING_BODIES_AT_ONCE = 2, 6
+MIDDLING_BODY = 1 << 20
 SECONDS_TO_SEND = 25
 
 Read = TypeVar("Read")
@@ -43,21 +44,24 @@ def predict_routes(service: Service) -> dict[str, ASGIApp]:
         "/scores/batch": vendors.many,
         "/outcomes": OutcomeDesk(service.store).respond,
     }
-    large = asyncio.Semaphore(LARGE_BODIES_AT_ONCE)
+    middling, large = asyncio.Semaphore(MIDDLING_BODIES_AT_ONCE), asyncio.Semaphore(LARGE_BODIES_AT_ONCE)
     answerers = {
-        path: _of_json(respond, LARGEST_BODY_MB[path], large) for path, respond in responders.items()
+        path: _of_json(respond, LARGEST_BODY_MB[path], middling, large)
+        for path, respond in responders.items()
     }
     answerers[IMAGE_PATH] = _of_film(Uploads(service, predictor))
     return {path: _route(path, answer, service) for path, answer in answerers.items()}
 
 
-def _of_json(respond: Respond, megabytes: int, large: asyncio.Semaphore) -> Answerer:
+def _of_json(
+    respond: Respond, megabytes: int, middling: asyncio.Semaphore, large: asyncio.Semaphore
+) -> Answerer:
     async def answer(headers: Headers, receive: Receive, caller: Key, key: str | None) -> bytes | Answer:
         declared = int(headers.get(b"content-length", 0))
         if megabytes == 1 or 0 < declared <= SMALL_BODY or declared > megabytes << 20:
             return await respond(await _body(receive, declared, megabytes), caller, key)
         # The others wait unread, so memory does not grow with their number.
-        async with large:
+        async with middling if 0 < declared <= MIDDLING_BODY else large:
             return await respond(await body_in_time(receive, declared, megabytes), caller, key)
 
     return answer
