@@ -62,3 +62,15 @@ def test_a_full_disk_gives_503_and_logs_no_part_of_a_batch(home):
         process.rlimit(psutil.RLIMIT_FSIZE, (psutil.RLIM_INFINITY, psutil.RLIM_INFINITY))
         assert server.http.post("/predict/batch", json=batch).status_code == 200
         assert len(server.logged()) == 5000
+
+
+@pytest.mark.sqlite
+def test_steady_requests_do_not_grow_the_write_ahead_log_without_end(home):
+    go_live()
+    wide = {"inputs": PATIENT, "attributes": {f"note {n}": "x" * 128 for n in range(32)}}
+    with serving(home) as server:
+        for _ in range(200):
+            batch = {"model": "readmission", "records": [wide] * 100}
+            server.http.post("/predict/batch", json=batch).raise_for_status()
+        assert (home / "clinigate.db-wal").stat().st_size < 70e6
+        assert server.logged("count(*), sum(length(attributes)) > 85e6") == [(20_000, True)]

@@ -32,7 +32,7 @@ def line(server):
 def test_both_ways_give_the_same_headers_and_answer(server, line):
     send, answer = line
     found = []
-    for path in ("/predict", "/predict?"):
+    for path in ("/predict", "/predict/"):
         send(request(server, more=f"X-Request-Id: {'ab' * 16}\r\n", path=path))
         status, headers, body = answer()
         found.append((status, dict(headers) | {"date": len(headers["date"])}, body | {"prediction_id": ""}))

@@ -42,6 +42,13 @@ class Backend(ABC):
         """Commit them all, or none if that fails or means waiting for another writer or for a network."""
         return False
 
+    def tidy(self) -> bool:
+        """Do now, beside the log's writer, what a write would otherwise stop to do.
+
+        False if the next that is not `insert_at_once` must stop for the rest.
+        """
+        return True
+
     @abstractmethod
     def await_log(self, connection: Connection) -> None:
         """Return once no row of the log can still appear with a lower id than one already seen."""

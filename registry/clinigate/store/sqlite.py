@@ -3,7 +3,7 @@
 import sqlite3
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -16,6 +16,8 @@ from clinigate.store.backend import Backend, Held, Insert
 
 FILE = "clinigate.db"
 SECONDS_TO_SWITCH = 30
+LONGEST_WAL_PAGES = 10_000
+"""Under steady load `tidy` never quite catches up, and only a writer can start the write-ahead log afresh."""
 
 
 class SQLite(Backend):
@@ -59,7 +61,9 @@ class SQLite(Backend):
 
     @cached_property
     def _direct(self) -> PoolProxiedConnection:
-        return self.engine.raw_connection()
+        connection = self.engine.raw_connection()
+        connection.cursor().execute(f"PRAGMA wal_autocheckpoint = {LONGEST_WAL_PAGES}")
+        return connection
 
     def insert_at_once(self, inserts: Sequence[Insert]) -> bool:
         try:
@@ -78,6 +82,15 @@ class SQLite(Backend):
         _configure(connection, None)
         connection.execute("PRAGMA wal_autocheckpoint = 0")
         return connection
+
+    def tidy(self) -> bool:
+        with (
+            suppress(DBAPIError, sqlite3.Error),
+            self.engine.connect() as connection,
+        ):  # a write will meet the same fault
+            _, pages, _ = connection.exec_driver_sql("PRAGMA wal_checkpoint(PASSIVE)").one()
+            return bool(pages < LONGEST_WAL_PAGES)
+        return False
 
     def await_log(self, connection: Connection) -> None:
         """It has one writer at a time, so ids appear in order."""

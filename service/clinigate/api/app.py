@@ -31,6 +31,7 @@ MoreRoutes = Callable[[Service], Sequence[ControllerRouterHandler]]
 def create_app(settings: Settings, device: Device = "auto", more: Sequence[MoreRoutes] = ()) -> ASGIApp:
     service = Service(settings, device)
     scoring = {path: logged(route, settings, path) for path, route in predict_routes(service).items()}
+    scoring |= {f"{path}/": route for path, route in scoring.items()}  # as Litestar does for the rest
     litestar = Litestar(
         route_handlers=[
             WithKey,

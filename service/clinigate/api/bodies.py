@@ -160,7 +160,9 @@ def decode(body: bytes, parse: Callable[[bytes], Any] = _parse) -> Any:
     try:
         return parse(body.removeprefix(b"\xef\xbb\xbf"))
     except ValueError as error:
-        raise Problem(400, f"The body must be JSON in UTF-8, with each key once: {error}.") from None
+        raise Problem(
+            400, f"The body must be JSON in UTF-8, not compressed, with each key once: {error}."
+        ) from None
 
 
 def check_count(records: list[Any], command: str, field: str = "records") -> None:

@@ -97,7 +97,7 @@ class Predictor:
         chosen: Deployment | None = None,
         whole: bool = False,
     ) -> bytes | Answer:
-        """With `whole`, for a protocol that has no error for one row, a bad record refuses them all."""
+        """With `whole`, for columns whose protocol has no error for one row, a bad one refuses all."""
         _check_allowed(caller, fields, chosen)
 
         async def by_column() -> Job:
@@ -118,7 +118,7 @@ class Predictor:
                 explaining.check_count(request.records)
             deployment = chosen or await self._deployment(request.model)
             return await asyncio.get_running_loop().run_in_executor(
-                self._batches, self._score_all, deployment, request, caller, retry, whole
+                self._batches, self._score_all, deployment, request, caller, retry
             )
 
         in_columns = type(fields) is dict and "columns" in fields and not self._vendors
@@ -171,9 +171,7 @@ class Predictor:
             _check_all_scored(problems, bodies.count_rows(sent))
         return entry
 
-    def _score_all(
-        self, deployment: Deployment, request: Batch, caller: Key, retry: Retry | None, whole: bool
-    ) -> Entry:
+    def _score_all(self, deployment: Deployment, request: Batch, caller: Key, retry: Retry | None) -> Entry:
         checked: list[Accepted | Problem] = []
         for fields in request.records:
             try:
@@ -186,10 +184,6 @@ class Predictor:
             explaining.add_explanations(deployment, accepted, scores)
         in_turn = iter(scores)
         results = [next(in_turn) if isinstance(item, Accepted) else item for item in checked]
-        if whole:
-            _check_all_scored(
-                {row: one for row, one in enumerate(results) if isinstance(one, Problem)}, len(results)
-            )
         answers = [
             result.answer if isinstance(result, Scored) else {"error": result.document()}
             for result in results

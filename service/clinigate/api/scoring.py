@@ -34,7 +34,7 @@ class Adapted(NamedTuple):
 
 
 class Accepted(Struct):
-    """A record that the primary version can score. A `Struct` is made in a quarter of a named tuple's time."""
+    """A record that the primary version can score."""
 
     record: Record
     key_id: int | None
