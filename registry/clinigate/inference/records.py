@@ -55,7 +55,7 @@ class RecordEncoder:
         warnings: list[str] = []
         faults: list[Fault] = []
         for name, kinds, low, high, codes, spec in self._inputs:
-            value = record.get(name)
+            value: Any = record.get(name)
             kind = type(value)
             if kind in kinds and low <= value <= high:
                 row.append(value)

@@ -81,7 +81,7 @@ class Summariser:
         cell, time, value = _in_order(*(part[known & possible] for part in (cell, time, value)))
 
         layers = np.full((len(STATISTICS) + self._steps, rows * shape[1]), np.nan)
-        named = dict(zip(STATISTICS, layers, strict=False))
+        named: dict[str, NDArray[np.float64]] = dict(zip(STATISTICS, layers, strict=False))
         _describe(cell, value, named["min"], named["max"], named["mean"])
         named["count"][:] = np.bincount(cell, minlength=layers.shape[1])
         ends = np.flatnonzero(np.diff(cell, append=-1))

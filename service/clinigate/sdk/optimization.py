@@ -80,7 +80,7 @@ def optimize(
         else film_paths(data, Plan.of(plan), parent.imaging.column)
     )
     paths = list(dict.fromkeys(filter(None, named)))
-    before = _risks(parent, paths, lambda done, total: progress(done, 2 * total))
+    before = _risks(parent, paths, lambda done, _: progress(done, 2 * len(paths)))
     sound = np.flatnonzero(~np.isnan(before))
     if len(sound) < FEWEST_FILMS:
         raise BadInput(
@@ -97,7 +97,9 @@ def optimize(
     manifest = manifest.model_copy(update={"name": version.model})
     child = ImageModel(manifest, graph, device)
     after = _risks(
-        child, [paths[at] for at in compared], lambda done, total: progress(total + done, 2 * total)
+        child,
+        [paths[at] for at in compared],
+        lambda done, _: progress(len(compared) + done, 2 * len(compared)),
     )
     if np.isnan(after).mean() > 0.5:
         raise Refused(f"Nothing was registered: in {precision}, the graph cannot score most of these films.")
