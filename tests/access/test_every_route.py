@@ -49,7 +49,7 @@ TENSORS = [
     {"name": name, "shape": [1], "datatype": "BOOL" if type(value) is bool else "FP64", "data": [value]}
     for name, value in TYPICAL.items()
 ]
-JOB, VERSION, V2 = "/jobs/{job_id}", "/models/{name}/versions/{version}", "/v2/models/{name}"
+JOB, VERSION, V2 = "/validate/{job_id}", "/models/{name}/versions/{version}", "/v2/models/{name}"
 DOWNLOADS = ("{name}", "report.html", "report.json", "left-out.csv", "left-out-events.csv", "plan.toml")
 WITH_A_KEY = {
     "POST /predict": Rule(SENDERS, send=body(model="readmission", **RECORD)),
@@ -72,10 +72,10 @@ WITH_A_KEY = {
     "GET /alerts": Rule(ANALYSTS, elsewhere=200),
     "POST /alerts/{alert_id}/acknowledge": Rule(ANALYSTS, 422, send=body(note="")),
     "POST /alerts/{alert_id}/resolve": Rule(ANALYSTS, 422, send=body(note="")),
-    "POST /jobs": Rule(
+    "POST /validate": Rule(
         ANALYSTS, 422, send={"files": {"file": b"a\n1\n"}, "data": {"model": "readmission", "plan": "["}}
     ),
-    "GET /jobs": Rule(ANALYSTS, elsewhere=200),
+    "GET /validate": Rule(ANALYSTS, elsewhere=200),
     f"GET {JOB}": Rule(ANALYSTS, elsewhere=404),
     **{f"GET {JOB}/{name}": Rule(ANALYSTS, elsewhere=404) for name in DOWNLOADS},
     # Somebody else uploaded it.
@@ -108,10 +108,10 @@ FOR_ANYONE = {
         for path in ("/fhir", "/fhir/{rest}")
     },
 }
-MODEL, UPLOAD = "/dashboard/models/{model}", "/dashboard/localize/{job_id}"
+MODEL, UPLOAD = "/dashboard/models/{model}", "/dashboard/validate/{job_id}"
 TABS = ("alerts", "feedback", "performance", "subgroups", "shadow", "versions")
 WITH_A_SESSION = {
-    **{f"GET /dashboard{page}": Rule(ANALYSTS) for page in ("", "/audit", "/localize", "/alerts/{number}")},
+    **{f"GET /dashboard{page}": Rule(ANALYSTS) for page in ("", "/audit", "/validate", "/alerts/{number}")},
     **{f"GET {MODEL}/{tab}": Rule(ANALYSTS) for tab in TABS},
     f"GET {MODEL}": Rule(ANALYSTS),
     f"GET {MODEL}/drift": Rule(ANALYSTS, 404),
@@ -120,7 +120,7 @@ WITH_A_SESSION = {
     f"GET {MODEL}/versions/{{number}}/{{change}}": Rule(ADMINS),
     f"POST {MODEL}/versions/{{number}}/{{change}}": Rule(ADMINS, 400),
     "POST /dashboard/alerts/{number}": Rule(ANALYSTS, 400),
-    "POST /dashboard/localize": Rule(ANALYSTS, 415),
+    "POST /dashboard/validate": Rule(ANALYSTS, 415),
     f"GET {UPLOAD}": Rule(ANALYSTS),
     f"GET {UPLOAD}/{{name}}": Rule(ANALYSTS),
     f"POST {UPLOAD}": Rule(ADMINS, 303),

@@ -165,7 +165,8 @@ def test_a_limited_key_cannot_test_or_read_another_model_as_a_comparator(server)
     headers, jobs = bearer(made.key), Jobs(open_registry(server.home).store)
     fields = {"model": "wards", "plan": 'compare = "readmission"'}
     assert (
-        server.http.post("/jobs", files={"file": b"a\n1\n"}, data=fields, headers=headers).status_code == 403
+        server.http.post("/validate", files={"file": b"a\n1\n"}, data=fields, headers=headers).status_code
+        == 403
     )
     first, *_, holder = sdk.list_keys(home=server.home)
     own, compared, scores = (
@@ -176,9 +177,9 @@ def test_a_limited_key_cannot_test_or_read_another_model_as_a_comparator(server)
             (first, None, {}),
         )
     )
-    assert [job["id"] for job in server.http.get("/jobs", headers=headers).json()["jobs"]] == [own]
-    assert {server.http.get(f"/jobs/{job}", headers=headers).status_code for job in (compared, scores)} == {
-        404
-    }
-    confirmed = server.http.post(f"/jobs/{own}/confirm", json={"plan": fields["plan"]}, headers=headers)
+    assert [job["id"] for job in server.http.get("/validate", headers=headers).json()["jobs"]] == [own]
+    assert {
+        server.http.get(f"/validate/{job}", headers=headers).status_code for job in (compared, scores)
+    } == {404}
+    confirmed = server.http.post(f"/validate/{own}/confirm", json={"plan": fields["plan"]}, headers=headers)
     assert confirmed.status_code == 403

@@ -70,8 +70,8 @@ def test_a_jobs_rows_are_recorded_from_the_api_and_the_dashboard(server):
     jobs.results(job).mkdir(parents=True)
     (jobs.results(job) / "left-out.csv").write_text("line,reason\n")
     with Person(server, "analyst") as person:
-        person.get(f"/dashboard/localize/{job.id}/left-out.csv").raise_for_status()
-        person.get(f"/jobs/{job.id}/left-out.csv", headers=bearer(person.key.key)).raise_for_status()
+        person.get(f"/dashboard/validate/{job.id}/left-out.csv").raise_for_status()
+        person.get(f"/validate/{job.id}/left-out.csv", headers=bearer(person.key.key)).raise_for_status()
     assert done_by(server, person.key.name)[1:] == [("export rows left out", "chest-pain@1", job.id)] * 2
 
 
@@ -82,8 +82,8 @@ def test_a_mapping_is_recorded_when_it_may_quote_a_cell(server):
     with Person(server, "admin") as person:
         for problem in (None, f"Line 7: '{MARKER}' is not a number."):
             jobs.survey(job).write_text(Survey(guesses=Plan(), problem=problem).model_dump_json())
-            person.get(f"/dashboard/localize/{job.id}").raise_for_status()
-            person.get(f"/jobs/{job.id}/mapping", headers=bearer(person.key.key)).raise_for_status()
+            person.get(f"/dashboard/validate/{job.id}").raise_for_status()
+            person.get(f"/validate/{job.id}/mapping", headers=bearer(person.key.key)).raise_for_status()
     assert done_by(server, person.key.name)[1:] == [("read upload's faults", "scores", job.id)] * 2
 
 

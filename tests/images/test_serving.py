@@ -211,7 +211,7 @@ def test_nobody_may_send_descriptors_in_place_of_a_film(server, model):
 def test_an_upload_cannot_name_the_servers_files(server):
     table = {"file": ("labels.csv", "image,effusion\nfilm.png,1\n")}
     response = server.http.post(
-        "/jobs", files=table, data={"model": "effusion"}, headers=server.bearer("analyst")
+        "/validate", files=table, data={"model": "effusion"}, headers=server.bearer("analyst")
     )
     assert response.status_code == 422
     assert "clinigate validate FILE" in response.json()["detail"]

@@ -75,12 +75,12 @@ class Client:
         return self.server.http.post(path, headers=self.headers, **options)
 
     def send(self, content, name="cohort.csv", **fields):
-        return self.post("/jobs", data=fields, files={"file": (name, content)})
+        return self.post("/validate", data=fields, files={"file": (name, content)})
 
     def create(self, content, name="cohort.csv", **fields):
         answer = self.send(content, name, **fields)
         assert answer.status_code == 200, answer.text
-        return f"/jobs/{answer.json()['id']}"
+        return f"/validate/{answer.json()['id']}"
 
     def settled(self, job, state):
         def at_rest():

@@ -18,7 +18,7 @@ def test_upload_confirm_read_the_report_and_promote(site, tmp_path):
         chromium() as browser,
         tab(browser, site, "admin", "quality lead", java_script_enabled=False) as page,
     ):
-        page.get_by_role("link", name="Test a model").first.click()
+        page.get_by_role("link", name="Validate a model").first.click()
         page.get_by_label("What to test").select_option(model)
         page.get_by_label("Cohort").first.set_input_files(file)
         page.get_by_role("button", name="Upload").click()
@@ -27,12 +27,12 @@ def test_upload_confirm_read_the_report_and_promote(site, tmp_path):
         page.get_by_role("combobox", name="heart_failure").select_option("CHF")
         page.get_by_role("combobox", name="ward").select_option("Service")
         assert page.get_by_label("Unit of creatinine").input_value() == "umol/L"
-        page.get_by_role("button", name="Run the test").click()
+        page.get_by_role("button", name="Run the validation").click()
         page.get_by_label("GIM means").select_option(label="medical")
         page.get_by_label("GS means").select_option(label="surgical")
         page.get_by_label("Label of an event").fill("Back")
         page.get_by_label("Date order").select_option("dmy")
-        page.get_by_role("button", name="Run the test").click()
+        page.get_by_role("button", name="Run the validation").click()
 
         page.get_by_role("link", name="Read the report").click()
         auc = roc_auc_score([row["readmitted"] for row in rows], [row["risk"] for row in rows])

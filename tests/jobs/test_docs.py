@@ -12,7 +12,7 @@ from tests.manual import examples
 @pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("curl"), reason="needs curl")
 def test_the_curl_example_runs(site, tmp_path):
-    [script] = examples("reference/http.md", "sh", "Jobs")
+    [script] = examples("reference/http.md", "sh", "Validating a cohort")
     (tmp_path / "cohort.csv").write_bytes(as_csv(patients(6000)))
     given = {
         "URL": site.address,

@@ -28,7 +28,7 @@ def at_work(client, job):
     """The worker that has claimed the job, held still."""
     jobs = Jobs(open_registry(client.server.home).store)
     [child] = eventually(lambda: workers(client.server))
-    while jobs.find(job.removeprefix("/jobs/")).state == "queued":
+    while jobs.find(job.removeprefix("/validate/")).state == "queued":
         assert child.is_running()
     # Stopped while it held the database's lock, it would block the test's own requests.
     with open_registry(client.server.home).store.transaction():

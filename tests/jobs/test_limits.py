@@ -24,7 +24,7 @@ def uploading(client, length):
     with closing(
         http.client.HTTPConnection(client.server.address.removeprefix("http://"), timeout=20)
     ) as open_:
-        open_.request("POST", "/jobs", headers=client.headers | FORM | {"Content-Length": str(length)})
+        open_.request("POST", "/validate", headers=client.headers | FORM | {"Content-Length": str(length)})
         yield open_
 
 
@@ -37,11 +37,11 @@ def test_a_declared_size_over_the_limit_is_refused_before_any_of_it_is_sent(anal
 def test_the_limit_is_exact_and_holds_with_no_declared_size(site, analyst):
     def send(size):
         body = iter([START, b"x" * size, b"\r\n--b--\r\n"])
-        return site.http.post("/jobs", content=body, headers=analyst.headers | FORM)
+        return site.http.post("/validate", content=body, headers=analyst.headers | FORM)
 
     assert send(2_000_001).status_code == 413
     assert uploads(site.home) == []
-    analyst.post(f"/jobs/{send(2_000_000).json()['id']}/cancel").raise_for_status()
+    analyst.post(f"/validate/{send(2_000_000).json()['id']}/cancel").raise_for_status()
     eventually(lambda: not uploads(site.home))
 
 
@@ -50,7 +50,7 @@ def test_an_upload_that_is_cut_off_is_deleted(site, analyst):
         connection.send(START + b"x" * 100_000)
         eventually(lambda: uploads(site.home))
     eventually(lambda: not uploads(site.home))
-    eventually(lambda: all(job["state"] != "uploading" for job in analyst.get("/jobs").json()["jobs"]))
+    eventually(lambda: all(job["state"] != "uploading" for job in analyst.get("/validate").json()["jobs"]))
 
 
 def test_an_upload_can_be_cancelled_while_it_arrives(site, analyst):
@@ -58,7 +58,7 @@ def test_an_upload_can_be_cancelled_while_it_arrives(site, analyst):
     with uploading(analyst, len(start + end)) as connection:
         connection.send(start)
         [partial] = eventually(lambda: uploads(site.home))
-        analyst.post(f"/jobs/{partial.parent.name}/cancel").raise_for_status()
+        analyst.post(f"/validate/{partial.parent.name}/cancel").raise_for_status()
         connection.send(end)
         assert connection.getresponse().status == 409
     assert uploads(site.home) == []
@@ -77,12 +77,12 @@ def test_the_servers_memory_stays_flat_and_it_reads_no_table(home):
                 yield b"0.25,0\n0.5,1\n" * 77_000
             yield b"\r\n--b--\r\n"
 
-        job = server.http.post("/jobs", content=body(), headers=analyst.headers | FORM).json()["id"]
-        analyst.settled(f"/jobs/{job}", "needs_mapping")
-        assert analyst.get(f"/jobs/{job}/mapping").json()["plan"]["score"] == "risk"
+        job = server.http.post("/validate", content=body(), headers=analyst.headers | FORM).json()["id"]
+        analyst.settled(f"/validate/{job}", "needs_mapping")
+        assert analyst.get(f"/validate/{job}/mapping").json()["plan"]["score"] == "risk"
         assert max(*peak, process.memory_info().rss) - before < 30e6
         assert not [mapped for mapped in process.memory_maps() if "pyarrow" in mapped.path]
-        analyst.post(f"/jobs/{job}/cancel").raise_for_status()
+        analyst.post(f"/validate/{job}/cancel").raise_for_status()
 
 
 @pytest.fixture

@@ -28,7 +28,7 @@ EVENTS = [
 def test_repeated_scores_are_mapped_with_their_events(site):
     files = {"file": ("scores.csv", as_csv(SCORES)), "events": ("stays.csv", as_csv(EVENTS))}
     with Tester(site, "analyst") as person:
-        page = person.settled(person.submit("/dashboard/localize", files | {"reference": ("", b"")}))
+        page = person.settled(person.submit("/dashboard/validate", files | {"reference": ("", b"")}))
         guessed = [page.fields[name] for name in ("score", "encounter", "time", "onset", "group:Sex")]
         assert guessed == ["Sepsis score", "CSN", "Scored at", "Onset", "yes"]
         assert "like 0 to 100" in person.answer(page, score_range="high").text
@@ -47,7 +47,7 @@ def test_a_reference_gives_the_drift_that_the_command_would(analyst, tmp_path):
     (then := tmp_path / "then.csv").write_bytes(as_csv(row | {"age": 30} for row in patients(300, seed=2)))
     files = [("reference", (then.name, then.read_bytes())), ("file", (now.name, now.read_bytes()))]
     columns = {"score": "risk", "outcome": "readmitted"}
-    job = f"/jobs/{analyst.post('/jobs', data=columns | {'plan': ''}, files=files).json()['id']}"
+    job = f"/validate/{analyst.post('/validate', data=columns | {'plan': ''}, files=files).json()['id']}"
     done = analyst.settled(job, "done")
     assert (done["file_name"], done["other_files"]) == ("now.csv", {"reference": "then.csv"})
     command = sdk.validate(now, reference=then, **columns).model_dump(mode="json")
@@ -62,11 +62,13 @@ def test_timed_measurements_come_with_their_cohort(site, analyst):
     tables = ward(300, seed=2)
     stays, timed = (("table.csv", table.to_csv(index=False)) for table in tables)
     fields = {"model": "ward", "plan": ""}
-    assert "as `measurements`" in analyst.post("/jobs", data=fields, files={"file": stays}).json()["detail"]
-    job = analyst.post("/jobs", data=fields, files={"file": stays, "measurements": timed}).json()["id"]
-    analyst.settled(f"/jobs/{job}", "done")
+    assert (
+        "as `measurements`" in analyst.post("/validate", data=fields, files={"file": stays}).json()["detail"]
+    )
+    job = analyst.post("/validate", data=fields, files={"file": stays, "measurements": timed}).json()["id"]
+    analyst.settled(f"/validate/{job}", "done")
     command = sdk.validate(sdk.Measured(*tables), model="ward", home=site.home).overall.auc.estimate
-    assert analyst.get(f"/jobs/{job}/report.json").json()["overall"]["auc"]["estimate"] == command
+    assert analyst.get(f"/validate/{job}/report.json").json()["overall"]["auc"]["estimate"] == command
 
 
 @pytest.mark.parametrize(
@@ -75,5 +77,5 @@ def test_timed_measurements_come_with_their_cohort(site, analyst):
 )
 def test_events_that_cannot_be_used_are_refused_at_once(site, analyst, content, fields, words):
     files = {"file": ("a.csv", as_csv(SCORES)), "events": ("b.csv", content)}
-    answer = analyst.post("/jobs", data=fields, files=files)
+    answer = analyst.post("/validate", data=fields, files=files)
     assert (answer.status_code, words in answer.json()["detail"], uploads(site.home)) == (422, True, [])

@@ -51,7 +51,7 @@ class Tester(Person):
 
     def upload(self, content, name="cohort.csv", model="", plan=""):
         files = {"file": (name, content), "plan": ("plan.toml", plan.encode())}
-        return self.settled(self.submit("/dashboard/localize", files, model=model))
+        return self.settled(self.submit("/dashboard/validate", files, model=model))
 
     def answer(self, page, **changes):
         return self.settled(self.submit(page.path, **page.fields | changes))
@@ -98,7 +98,7 @@ def test_the_form_asks_what_it_must_keeps_what_was_typed_and_shows_markup_as_tex
     assert "Promote" not in verdict.text
     assert person.answer(returned, date_order="mdy").text == verdict.text
     assert len(sdk.show_model(model, home=site.home).validations) == 1
-    others = [Page(person.get(path)) for path in ("/dashboard/localize", f"{verdict.path}/report.html")]
+    others = [Page(person.get(path)) for path in ("/dashboard/validate", f"{verdict.path}/report.html")]
     for shown in (first, mistaken, page, returned, verdict, *others):
         assert "<img src=x>.csv" in shown.text
         assert "img" not in shown.tags
@@ -142,7 +142,7 @@ def test_a_vendors_model_is_tested_on_its_scores_in_the_file(site, person):
 
 
 def test_uploads_need_a_session_our_own_form_and_a_size_within_the_limit(site, person):
-    file, path = {"file": ("a.csv", as_csv(patients(20)))}, "/dashboard/localize"
+    file, path = {"file": ("a.csv", as_csv(patients(20)))}, "/dashboard/validate"
     with Person(site) as stranger:
         assert stranger.submit(path, file).url.path == "/dashboard/login"
     assert person.submit(path, file, token="stale").status_code == 403
@@ -154,7 +154,7 @@ def test_uploads_need_a_session_our_own_form_and_a_size_within_the_limit(site, p
 
     page = person.upload(file["file"][1])
     with Person(site, "analyst") as colleague:
-        assert "Run the test" not in colleague.get(page.path).text
+        assert "Run the validation" not in colleague.get(page.path).text
         for action in ("", "/sheet", "/cancel"):
             assert colleague.submit(page.path + action).status_code == 403
     assert "The upload has been deleted" in person.submit(f"{page.path}/cancel").text

@@ -65,7 +65,7 @@ def test_a_cohort_is_mapped_mended_and_tested_exactly_as_the_command_would(site,
     assert comparable(result) == comparable(command.json)
 
     document = analyst.get("/openapi.json").json()
-    for shape, answer in (("Job", done), ("Mapping", returned), ("JobList", analyst.get("/jobs").json())):
+    for shape, answer in (("Job", done), ("Mapping", returned), ("JobList", analyst.get("/validate").json())):
         jsonschema.validate(answer, {"$ref": f"#/components/schemas/{shape}", **document})
 
 
@@ -93,7 +93,7 @@ def test_a_file_with_no_header_fails_visibly_and_shows_no_row(site, analyst):
 
 def test_each_role_is_held_to_its_own(site, analyst, admin):
     job = analyst.create(as_csv(patients(20)))
-    routes = [("POST", "/jobs"), ("GET", "/jobs"), ("GET", job), ("GET", f"{job}/report.json")]
+    routes = [("POST", "/validate"), ("GET", "/validate"), ("GET", job), ("GET", f"{job}/report.json")]
     own = [("GET", f"{job}/mapping"), ("POST", f"{job}/confirm"), ("POST", f"{job}/cancel")]
     for headers, status in (({"Authorization": ""}, 401), (site.bearer("predict"), 403)):
         assert {site.http.request(*route, headers=headers).status_code for route in routes + own} == {status}
@@ -117,23 +117,24 @@ def test_each_role_is_held_to_its_own(site, analyst, admin):
     ],
 )
 def test_a_bad_request_names_its_fault_and_leaves_nothing(site, analyst, fields, status, words):
-    before = len(analyst.get("/jobs").json()["jobs"])
+    before = len(analyst.get("/validate").json()["jobs"])
     answer = analyst.send(as_csv(patients(5)), **fields)
     assert (answer.status_code, answer.headers["content-type"]) == (status, "application/problem+json")
     assert words in answer.json()["detail"]
     assert str(site.home) not in answer.text
-    assert (len(analyst.get("/jobs").json()["jobs"]), uploads(site.home)) == (before, [])
+    assert (len(analyst.get("/validate").json()["jobs"]), uploads(site.home)) == (before, [])
 
 
 def test_a_body_must_hold_one_whole_file(site, analyst):
-    assert analyst.post("/jobs", json={"file": "cohort.csv"}).status_code == 415
+    assert analyst.post("/validate", json={"file": "cohort.csv"}).status_code == 415
     assert analyst.send(b"").status_code == 422
     assert (
-        analyst.post("/jobs", files=[("file", ("a.csv", b"a")), ("file", ("b.csv", b"b"))]).status_code == 422
+        analyst.post("/validate", files=[("file", ("a.csv", b"a")), ("file", ("b.csv", b"b"))]).status_code
+        == 422
     )
     cut_short = (
         b'--b\r\nContent-Disposition: form-data; name="file"; filename="a.csv"\r\n\r\nrisk,died\r\n0.1,0'
     )
     headers = analyst.headers | {"Content-Type": "multipart/form-data; boundary=b"}
-    assert site.http.post("/jobs", content=cut_short, headers=headers).status_code == 400
+    assert site.http.post("/validate", content=cut_short, headers=headers).status_code == 400
     assert uploads(site.home) == []

@@ -33,7 +33,7 @@ def things_that_exist(server, admin):
         "model": MODELS,
         "service_id": ["readmission", "nosas", "ckd-epi-2021"],
         "version": ["1"],
-        "job_id": [job.removeprefix("/jobs/")],
+        "job_id": [job.removeprefix("/validate/")],
         "prediction_id": [answer.json()["prediction_id"] for answer in predictions],
     }
 

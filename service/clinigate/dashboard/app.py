@@ -17,7 +17,7 @@ from clinigate.api.service import Service
 from clinigate.contracts.errors import BadInput, NotFound, Refused, StoreUnavailable
 from clinigate.contracts.logs import request_id
 from clinigate.dashboard import feedback, login, sign_on, stages, trail, versions
-from clinigate.dashboard.localization import routes as localization
+from clinigate.dashboard.jobs import routes as jobs
 from clinigate.dashboard.monitoring import alerts, drift, front, overview, performance, subgroups
 from clinigate.dashboard.pages import POLICY, ROOT, Page, redirect, render, stylesheet, url
 from clinigate.dashboard.visits import PUBLIC, AnyRequest, NotLoggedIn, current_visit, guard
@@ -40,7 +40,7 @@ def routes(service: Service) -> list[ControllerRouterHandler]:
         versions,
         stages,
         trail,
-        localization,
+        jobs,
     )
     # Through a router, or Litestar registers a path's GET again with its POST, and wraps it twice.
     router = Router("/", route_handlers=[_style, *(handler for part in parts for handler in part.HANDLERS)])

@@ -1,1 +1,1 @@
-"""Testing a model on an uploaded cohort, as a job in the background."""
+"""Validating a model on an uploaded cohort, as a job in the background."""

@@ -1,4 +1,4 @@
-"""Localization as a job, for analysts and admins."""
+"""`validate` over HTTP, as a job, for analysts and admins."""
 
 import asyncio
 
@@ -23,7 +23,7 @@ def _jobs(service: Service) -> Jobs:
 
 
 class JobRoutes(Controller):
-    path = "/jobs"
+    path = "/validate"
     cache_control = CacheControlHeader(no_store=True)
     dependencies = {"caller": caller_with(MAY_READ_LOG), "jobs": Provide(_jobs, sync_to_thread=False)}
 

@@ -14,21 +14,21 @@ from clinigate.monitoring.watch.alerts import Alert
 from clinigate.monitoring.watch.results import AlertList
 
 _SCORING = (400, 401, 403, 404, 408, 413, 422, 503)
-_ANALYSTS, _JOB, _VERSION = "analyst, admin", "/jobs/{job_id}", "/models/{name}/versions/{version}"
+_ANALYSTS, _JOB, _VERSION = "analyst, admin", "/validate/{job_id}", "/models/{name}/versions/{version}"
 _OF_A_JOB, _CHANGE = (401, 403, 404, 409, 503), (400, 401, 403, 404, 409, 413, 422, 503)
-_LOCALIZATION = (
+_VALIDATION = (
     Route(
         "post",
-        "/jobs",
+        "/validate",
         "createJob",
-        "Upload a cohort, to test a model or a column of scores.",
+        "Upload a cohort, to validate a model or a column of scores.",
         _ANALYSTS,
         job_shapes.Job,
         (400, 401, 403, 404, 408, 409, 413, 415, 422, 429, 503, 507),
         job_shapes.NewJob,
         "multipart/form-data",
     ),
-    Route("get", "/jobs", "listJobs", "The latest jobs.", _ANALYSTS, job_shapes.JobList, (401, 403, 503)),
+    Route("get", "/validate", "listJobs", "The latest jobs.", _ANALYSTS, job_shapes.JobList, (401, 403, 503)),
     Route("get", _JOB, "getJob", "A job's state and step.", _ANALYSTS, job_shapes.Job, (401, 403, 404, 503)),
     Route(
         "get", f"{_JOB}/mapping", "getMapping", "The drafted plan.", _ANALYSTS, job_shapes.Mapping, _OF_A_JOB
@@ -37,7 +37,7 @@ _LOCALIZATION = (
         "post",
         f"{_JOB}/confirm",
         "confirmJob",
-        "Run the test with this plan.",
+        "Run the validation with this plan.",
         _ANALYSTS,
         job_shapes.Job,
         _CHANGE,
@@ -160,7 +160,7 @@ ROUTES = (
         for act, summary in (("acknowledge", "Say that it is in hand."), ("resolve", "Close it."))
     ),
     *_FEEDS,
-    *_LOCALIZATION,
+    *_VALIDATION,
     Route("get", "/metrics", "getMetrics", "Prometheus metrics.", "any", None, (401,)),
     Route("get", "/health/live", "live", "Whether the process is up.", "", responses.Health, ()),
     Route("get", "/health/ready", "ready", "Whether it can score and log.", "", responses.Health, (503,)),

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from clinigate.contracts.errors import BadInput
-from clinigate.dashboard.localization.form import MappingForm, Values
+from clinigate.dashboard.jobs.form import MappingForm, Values
 
 # A message is written for the command line. Here its remedy is a field.
 _REMEDIES = {

@@ -11,24 +11,24 @@ from clinigate.api.jobs.uploads import start_job
 from clinigate.api.problems import Problem
 from clinigate.contracts.errors import BadInput
 from clinigate.contracts.plan import Plan
-from clinigate.dashboard.localization import questions
-from clinigate.dashboard.localization.form import MappingForm, Values
+from clinigate.dashboard.jobs import questions
+from clinigate.dashboard.jobs.form import MappingForm, Values
 from clinigate.dashboard.pages import Page, redirect, url
 from clinigate.dashboard.visits import STREAMED, Visit, check_token
 from clinigate.registry import promotion
 from clinigate.store.jobs import MOST_TRIES, Job, Jobs
 
-JOB = "/localize/{job_id:str}"
+JOB = "/validate/{job_id:str}"
 MOST_LISTED = 30
 LARGEST_FORM = 1_000_000
 
 
-@get("/localize", sync_to_thread=True)
+@get("/validate", sync_to_thread=True)
 def upload_form(visit: Visit) -> Page:
     return _upload_page(visit, visit.query("model"))
 
 
-@post("/localize", opt=STREAMED, request_max_body_size=None)
+@post("/validate", opt=STREAMED, request_max_body_size=None)
 async def upload(visit: Visit) -> Page:
     chosen: dict[str, str] = {}
 
@@ -53,7 +53,7 @@ def job_page(visit: Visit, job_id: str) -> Page:
     if job.state == "needs_mapping" and job.belongs_to(visit.key):
         form = _form(visit, job)
         return _mapping_page(visit, job, form, form.values_of(_plan(job)), form.survey.problem)
-    return visit.page("localization/progress.html", job=job, tries=MOST_TRIES, deadline=jobs.deadline(job))
+    return visit.page("jobs/progress.html", job=job, tries=MOST_TRIES, deadline=jobs.deadline(job))
 
 
 @post(JOB, sync_to_thread=True, request_max_body_size=LARGEST_FORM)
@@ -105,7 +105,7 @@ def _plan(job: Job) -> Plan:
 
 
 def _to(job: Job) -> Page:
-    return redirect(url(f"/localize/{job.id}"))
+    return redirect(url(f"/validate/{job.id}"))
 
 
 def _form(visit: Visit, job: Job) -> MappingForm:
@@ -126,7 +126,7 @@ def _posted(visit: Visit, form: MappingForm) -> tuple[dict[str, str], set[str]]:
 def _upload_page(visit: Visit, chosen: str, status: int = 200, problem: str = "") -> Page:
     versions = sorted(visit.registry.versions(), key=lambda version: (version.model, -version.version))
     return visit.page(
-        "localization/upload.html",
+        "jobs/upload.html",
         status,
         versions=versions,
         chosen=next((str(found) for found in versions if chosen in (str(found), found.model)), ""),
@@ -147,7 +147,7 @@ def _mapping_page(
 ) -> Page:
     message, at_fault = questions.explained(form, problem or "")
     return visit.page(
-        "localization/mapping.html",
+        "jobs/mapping.html",
         status,
         job=job,
         form=form,
@@ -166,7 +166,7 @@ def _verdict_page(visit: Visit, job: Job) -> Page:
     version = visit.registry.find(job.model) if job.model else None
     latest = visit.registry.validations(version)[-1] if version else None
     return visit.page(
-        "localization/verdict.html",
+        "jobs/verdict.html",
         job=job,
         result=result,
         version=version,

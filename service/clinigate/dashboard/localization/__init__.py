@@ -1,1 +1,0 @@
-"""Testing a model without a terminal: upload a cohort, confirm its columns, and read the verdict."""
