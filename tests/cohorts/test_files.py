@@ -149,8 +149,18 @@ def test_json_keys_may_come_late_or_be_nan(read, reasons):
 
 
 def test_first_accent_far_into_a_windows_file(read):
-    text = "ward,risk\n" + "North,0.5\n" * 20_000 + "Süd,0.5\n"
+    text = "ward,note\n" + f"North,{'x' * 1000}\n" * 9000 + "Süd,x\n"
     assert read(text.encode("cp1252"), subgroups=["ward"]).subgroups["ward"].levels == ("North", "Süd")
+
+
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252", "utf-16-le", "utf-16-be"])
+def test_the_encoding_is_found_wherever_the_sample_ends(saved, monkeypatch, encoding, end):
+    text = "\ufeff" * ("16" in encoding) + end.join(["risk,ward", "0.5,North", "0.5,Süd €", "0.5,Café"])
+    path = saved(text.encode(encoding))
+    for size in range(2, 44, 2):
+        monkeypatch.setattr(sources, "BYTES_SAMPLED", size)
+        assert read_columns(path, Plan(), ["ward"]).text("ward") == ["North", "Süd €", "Café"]
 
 
 @pytest.mark.parametrize(("label", "encoding"), [("≥65", "utf-8"), ("½", "utf-8"), ("é", "cp1252")])

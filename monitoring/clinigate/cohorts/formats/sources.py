@@ -7,8 +7,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import date
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from io import TextIOWrapper
+from itertools import filterfalse
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -25,7 +26,7 @@ MOST_ROWS = 50_000_000
 ROWS_A_BLOCK = 65_536
 BLOCK_SIZE = 4 << 20
 LONGEST_LINE = 1 << 20
-BYTES_SAMPLED = 8 << 20
+BYTES_SAMPLED = 1 << 20
 GZIP = b"\x1f\x8b"
 
 
@@ -138,8 +139,10 @@ class TextFile(File):
         from charset_normalizer import from_bytes
 
         with self._bytes() as (file, _):
-            start = file.read(BYTES_SAMPLED)
-        lines = start if len(start) < BYTES_SAMPLED else start.rpartition(b"\n")[0]
+            # ASCII reads alike in them all, so the sample is the first part with more, to its line's end.
+            part = next(filterfalse(bytes.isascii, iter(partial(file.read, BYTES_SAMPLED), b"")), b"")
+            lines = b"".join([part, *file.read(LONGEST_LINE).splitlines()[:1]])
+        lines += b" " * (len(lines) % 2)  # UTF-16 comes in pairs
         # The first that decodes: figures are not prose, so the library is given none to judge.
         match = from_bytes(lines, steps=1, chunk_size=1, cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
         if match is None:
