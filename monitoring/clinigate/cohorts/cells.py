@@ -26,8 +26,7 @@ from clinigate.cohorts.arrays import (
 )
 from clinigate.cohorts.formats.sources import Source
 from clinigate.contracts.errors import BadInput
-from clinigate.contracts.marks import MISSING, TRUTHS, label_key
-from clinigate.contracts.spelling import fold
+from clinigate.contracts.spelling import MISSING, TRUTHS, fold, label_key
 
 # With fewer values than this, a fault in most of them may still be chance.
 FEWEST_TO_JUDGE = 10

@@ -11,8 +11,8 @@ from clinigate.cohorts.columns import Columns, Layout, heading_of
 from clinigate.cohorts.formats.opening import Data
 from clinigate.cohorts.formats.sources import Block, File, Loaded, Source
 from clinigate.contracts.imaging import HEADER_FACTS
-from clinigate.contracts.marks import BLANKS, label_key
 from clinigate.contracts.plan import Plan
+from clinigate.contracts.spelling import BLANKS, label_key
 
 Headers = Sequence[Mapping[str, str | int]]
 SEXES = {"female": "F", "male": "M"}

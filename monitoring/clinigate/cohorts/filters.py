@@ -11,8 +11,7 @@ from clinigate.cohorts.encoding import encode_input
 from clinigate.contracts.eligibility import Eligibility
 from clinigate.contracts.errors import BadInput
 from clinigate.contracts.inputs import Input
-from clinigate.contracts.marks import meaning
-from clinigate.contracts.spelling import fold
+from clinigate.contracts.spelling import fold, meaning
 
 
 class Ruling(NamedTuple):

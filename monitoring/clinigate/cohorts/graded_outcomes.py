@@ -11,8 +11,8 @@ from clinigate.cohorts.headers import MOST_LISTED, find_column, listed, name_key
 from clinigate.cohorts.outcomes import MOST_OUTCOME_LABELS, Outcomes, read_outcomes
 from clinigate.contracts.errors import BadInput
 from clinigate.contracts.manifest import Measurement, Outcome
-from clinigate.contracts.marks import is_numeral
 from clinigate.contracts.plan import Plan
+from clinigate.contracts.spelling import is_numeral
 
 
 def outcome_column(source: Data, plan: Plan, outcome: Outcome, others: Sequence[str]) -> str:

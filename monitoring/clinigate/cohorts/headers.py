@@ -9,8 +9,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from clinigate.contracts.errors import BadInput
-from clinigate.contracts.marks import MISSING, is_numeral
-from clinigate.contracts.spelling import fold, fold_unit
+from clinigate.contracts.spelling import MISSING, fold, fold_unit, is_numeral
 from clinigate.contracts.toml_text import toml_key
 
 ROWS_SEARCHED = 100

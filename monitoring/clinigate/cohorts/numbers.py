@@ -10,8 +10,8 @@ import pyarrow.compute as pc
 from clinigate.cohorts import arrays
 from clinigate.cohorts.arrays import Arrow, Floats, Mask, matches, strings, to_numpy, without
 from clinigate.cohorts.cells import Cells
-from clinigate.contracts.marks import MISSING
 from clinigate.contracts.rounding import widen
+from clinigate.contracts.spelling import MISSING
 
 _GAPS = " '\N{RIGHT SINGLE QUOTATION MARK}\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{THIN SPACE}"
 _PARTS = rf"^(?P<number>[-+]?[\d.,][\d.,{_GAPS}]*?(?:[eE][-+]?\d+)?)[{_GAPS}]*(?P<unit>[%°\pL].*)?$"

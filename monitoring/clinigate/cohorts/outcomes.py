@@ -9,7 +9,7 @@ from clinigate.cohorts.arrays import Floats, Mask
 from clinigate.cohorts.cells import Cells
 from clinigate.cohorts.encoding import common_labels
 from clinigate.cohorts.headers import listed
-from clinigate.contracts.marks import MISSING, TRUTHS, is_numeral, label_key
+from clinigate.contracts.spelling import MISSING, TRUTHS, is_numeral, label_key
 from clinigate.contracts.toml_text import toml_key
 
 MOST_OUTCOME_LABELS = 20

@@ -24,9 +24,9 @@ from clinigate.contracts.eligibility import Eligibility
 from clinigate.contracts.errors import BadInput
 from clinigate.contracts.inputs import Input
 from clinigate.contracts.manifest import Measurement
-from clinigate.contracts.marks import UNKNOWNS, label_key
 from clinigate.contracts.plan import Plan
 from clinigate.contracts.quantity import Quantity
+from clinigate.contracts.spelling import UNKNOWNS, label_key
 
 SIMULATED = "simulated"
 UNKNOWN_ONSETS = (UNKNOWNS - {"none"}) | {"?", "#value!", "#ref!", "#num!"}

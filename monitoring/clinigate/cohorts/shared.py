@@ -18,8 +18,8 @@ from clinigate.cohorts.quantities import read_estimates
 from clinigate.cohorts.reading import SIMULATED, planned_columns
 from clinigate.cohorts.scores import read_scores
 from clinigate.contracts.errors import BadInput
-from clinigate.contracts.marks import BLANKS, TRUTHS, label_key
 from clinigate.contracts.plan import Plan
+from clinigate.contracts.spelling import BLANKS, TRUTHS, label_key
 
 RARE, OTHER = "(rare levels)", "(many other codes)"
 ROWS_A_LEVEL = 20

@@ -15,7 +15,7 @@ from clinigate.cohorts.columns import Columns
 from clinigate.cohorts.headers import name_key, words
 from clinigate.contracts.errors import BadInput
 from clinigate.contracts.inputs import Input
-from clinigate.contracts.marks import BLANKS, label_key
+from clinigate.contracts.spelling import BLANKS, label_key
 
 MOST_LEVELS = 200
 MOST_UNBANDED = 12

@@ -12,6 +12,7 @@ from clinigate.stats.measure import Measure
 from clinigate.stats.patients import Floats, dot
 from clinigate.stats.sample import CLIP, SAME_SCORE, Sample, logit
 
+ALPHA = 0.05
 Update = Literal["none", "intercept", "intercept_and_slope"]
 CLEARLY_BETTER = 4  # in deviance: a likelihood about seven times as high
 
@@ -69,7 +70,7 @@ def corrected(risks: Floats, intercept: float, slope: float) -> Floats:
     return risks_along(logit(risks), intercept, slope)
 
 
-def closed_test(sample: Sample, alpha: float = 0.05) -> ClosedTest | str:
+def closed_test(sample: Sample) -> ClosedTest | str:
     """The simplest correction that a new intercept and slope do not beat, or why there is no test."""
     reason = sample.not_risks or sample.no_overlap(sample.logits)
     if reason := reason or (sample.too_few_patients if sample.patients else None):
@@ -83,9 +84,9 @@ def closed_test(sample: Sample, alpha: float = 0.05) -> ClosedTest | str:
     any_change = _ratio_test(original, line, [0, 1])
     slope_change = _ratio_test(shift.deviance, line, [1])
     update: Update
-    if any_change.p_value >= alpha:
+    if any_change.p_value >= ALPHA:
         update, intercept, slope = "none", 0.0, 1.0
-    elif slope_change.p_value >= alpha:
+    elif slope_change.p_value >= ALPHA:
         update, intercept, slope = "intercept", shift.intercept, 1.0
     else:
         update, intercept, slope = "intercept_and_slope", line.intercept, line.slope

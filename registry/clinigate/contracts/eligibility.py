@@ -7,8 +7,7 @@ from pydantic import BeforeValidator, model_validator
 
 from clinigate.contracts.documents import Document
 from clinigate.contracts.inputs import Values
-from clinigate.contracts.marks import meaning
-from clinigate.contracts.spelling import fold
+from clinigate.contracts.spelling import fold, meaning
 
 Label = Annotated[str, BeforeValidator(lambda label: str(label).lower() if isinstance(label, int) else label)]
 

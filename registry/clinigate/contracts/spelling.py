@@ -1,6 +1,7 @@
-"""When two spellings mean the same thing."""
+"""When two spellings mean the same thing, and the words that files use for missing, yes and no."""
 
 import re
+import unicodedata
 
 BLANKS = frozenset(
     {"", "na", "n/a", "n.a.", "nan", "nat", "<na>", "null", "(null)", "\\n", "?", ".", "-", "--", "---"}
@@ -15,6 +16,11 @@ UNKNOWNS = frozenset(
     | {"lost to follow-up", "lost to follow up", "ltfu"}
 )
 MISSING = BLANKS | UNKNOWNS
+TRUTHS = dict.fromkeys(("1", "true", "t", "yes", "y"), 1.0) | dict.fromkeys(
+    ("0", "false", "f", "no", "n"), 0.0
+)
+_NOTHING = BLANKS - {"na", "-"}
+_NEEDLESS_END = re.compile(r"(.*[a-z]{2})\.|(-?\d+)(?:[.,]0+)?(?:e\+00)?")
 _AS_TYPED = str.maketrans({"\N{GREEK SMALL LETTER MU}": "u", "\N{SUPERSCRIPT TWO}": "2", "^": "", ",": "."})
 
 
@@ -38,3 +44,21 @@ def fold_id(given: str | int | None) -> str:
     """An id from a request, as a file's would be read: empty if it only says that there is none."""
     folded = "" if given is None else fold_patient(str(given))
     return "" if folded in MISSING else folded
+
+
+def label_key(label: str) -> str:
+    """A label whatever its case, spacing or closing full stop, and even if a spreadsheet made 1 into 1.0."""
+    key = fold(unicodedata.normalize("NFKC", label))
+    parts = key.endswith((".", "0")) and _NEEDLESS_END.fullmatch(key)
+    return parts[1] or parts[2] if parts else key
+
+
+def meaning(label: str) -> str | float:
+    """The same for every way to write yes, or no, or nothing. NA may be a real code."""
+    key = label_key(label)
+    return "" if key in _NOTHING else TRUTHS.get(key, key)
+
+
+def is_numeral(cell: str) -> bool:
+    """Whether a cell looks like a number, date or time, and so not like a heading."""
+    return bool(re.fullmatch(r"[-+]?[.,]?\d[-+\d.,:/%\seET]*", cell.strip()))

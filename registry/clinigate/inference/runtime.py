@@ -62,15 +62,14 @@ class BoundSession(Session):
             self.run(None, {name: np.repeat(example[None], size, axis=0)})
 
 
-def open_session(graph: bytes, device: Device = "cpu", *, images: bool = False, threads: int = 1) -> Session:
+def open_session(graph: bytes, device: Device = "cpu", *, images: bool = False) -> Session:
     """Only a graph of `images` goes to the GPU: copying a table's rows costs more than their arithmetic.
 
     An INT8 graph does not, since CUDA has no integer convolution and would only imitate its rounding.
-    One thread is fastest for small batches, and sums trees in one order whatever the batch.
     """
     if images and b"QuantizeLinear" not in graph and choose_device(device).device == "cuda":
         return _on_cuda(graph)
-    return Session(graph, _options(threads), providers=[CPU], enable_fallback=False)
+    return Session(graph, _options(), providers=[CPU], enable_fallback=False)
 
 
 def choose_device(device: Device) -> Choice:
@@ -104,17 +103,16 @@ def cuda_fault() -> str | None:
 
 def _on_cuda(graph: bytes) -> Session:
     providers = [(CUDA, CUDA_OPTIONS), CPU]
-    session = BoundSession(graph, _options(1), providers=providers, enable_fallback=False)
+    session = BoundSession(graph, _options(), providers=providers, enable_fallback=False)
     if CUDA not in session.get_providers():  # it falls back without a word
         raise BadInput("ONNX Runtime did not put the graph on the GPU. See `clinigate doctor`.")
     return session
 
 
-def _options(threads: int) -> Any:
+def _options() -> Any:
     options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = threads
-    # Idle threads would otherwise spin on the cores that decode images and answer requests.
-    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    # One thread is fastest for small batches, and sums trees in one order whatever the batch.
+    options.intra_op_num_threads = 1
     options.log_severity_level = 4
     return options
 

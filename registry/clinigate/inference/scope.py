@@ -10,8 +10,7 @@ from numpy.typing import NDArray
 from clinigate.contracts.eligibility import Eligibility
 from clinigate.contracts.inputs import Input
 from clinigate.contracts.manifest import Manifest
-from clinigate.contracts.marks import meaning
-from clinigate.contracts.spelling import fold
+from clinigate.contracts.spelling import fold, meaning
 
 
 class Scope:

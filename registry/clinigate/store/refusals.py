@@ -33,12 +33,10 @@ def add_refusals(store: Store, counts: Mapping[tuple[str, int, str], int]) -> No
         )
 
 
-def read_refusals(store: Store, model: str, start: float = 0, end: float = float("inf")) -> list[Refusals]:
-    """The hours that begin from `start` and before `end`, oldest first. Those with none are left out."""
+def read_refusals(store: Store, model: str, start: float = 0) -> list[Refusals]:
+    """The hours that begin from `start`, oldest first. Those with none are left out."""
     query = select(refusals.c.hour, refusals.c.input, refusals.c["count"]).order_by(refusals.c.hour)
-    query = query.where(
-        refusals.c.model == model, refusals.c.hour >= start / HOUR, refusals.c.hour < end / HOUR
-    )
+    query = query.where(refusals.c.model == model, refusals.c.hour >= start / HOUR)
     hours: dict[int, dict[str, int]] = {}
     with store.connect() as connection:
         for hour, name, count in connection.execute(query):

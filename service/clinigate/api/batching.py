@@ -11,9 +11,9 @@ from msgspec import Struct, json
 from clinigate.api.deployments import Deployment
 from clinigate.api.log_writer import LogWriter
 from clinigate.api.metrics import Metrics
-from clinigate.api.problems import Problem, as_problem, log_without_values, logger
+from clinigate.api.problems import Problem, as_problem, logger
 from clinigate.api.scoring import Accepted, score
-from clinigate.contracts.errors import StoreUnavailable
+from clinigate.contracts.errors import StoreUnavailable, log_without_values
 from clinigate.contracts.logs import REQUEST_ID
 from clinigate.store.database import Store
 from clinigate.store.predictions import Answer, Entry, Retry, tally

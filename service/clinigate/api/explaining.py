@@ -3,8 +3,9 @@
 from typing import Any
 
 from clinigate.api.deployments import Deployment
-from clinigate.api.problems import Problem, log_without_values
+from clinigate.api.problems import Problem
 from clinigate.api.scoring import Accepted, Scored
+from clinigate.contracts.errors import log_without_values
 from clinigate.inference.explanations import Explainer
 
 MOST_EXPLAINED = 100

@@ -7,8 +7,7 @@ from typing import Any
 
 from litestar.exceptions import HTTPException
 
-from clinigate.contracts.errors import BadInput, NotFound, Refused, StoreUnavailable
-from clinigate.contracts.errors import log_without_values as log_without_values
+from clinigate.contracts.errors import BadInput, NotFound, Refused, StoreUnavailable, log_without_values
 from clinigate.contracts.logs import request_id
 from clinigate.inference.records import BadRecord, Fault
 

@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 
 from clinigate.api.bodies import Record, Score, seconds
 from clinigate.api.deployments import Deployment, Served
-from clinigate.api.problems import Problem, log_without_values
+from clinigate.api.problems import Problem
+from clinigate.contracts.errors import log_without_values
 from clinigate.inference.model import NO_RISK
 from clinigate.inference.records import BadRecord, Fault
 from clinigate.store.predictions import Logged, as_json, new_ids

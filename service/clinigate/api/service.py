@@ -9,11 +9,11 @@ from clinigate.api.batching import Batcher
 from clinigate.api.deployments import Deployment, Deployments
 from clinigate.api.limits import Limits
 from clinigate.api.metrics import Metrics
-from clinigate.api.problems import Problem, log_without_values, logger
+from clinigate.api.problems import Problem, logger
 from clinigate.api.reads import Reads
 from clinigate.api.reference.operations import Route
 from clinigate.api.refusals import RefusalCounter
-from clinigate.contracts.errors import StoreUnavailable
+from clinigate.contracts.errors import StoreUnavailable, log_without_values
 from clinigate.contracts.settings import Settings
 from clinigate.inference.runtime import Device
 from clinigate.registry import Registry

@@ -13,6 +13,7 @@ from litestar.handlers import BaseRouteHandler
 from litestar.types import ControllerRouterHandler, Message, Receive, Scope, Send
 
 from clinigate.api.problems import Problem, as_problem
+from clinigate.api.requests import AnyRequest
 from clinigate.api.service import Service
 from clinigate.contracts.errors import BadInput, NotFound, Refused, StoreUnavailable
 from clinigate.contracts.logs import request_id
@@ -20,7 +21,7 @@ from clinigate.dashboard import feedback, login, sign_on, stages, trail, version
 from clinigate.dashboard.jobs import routes as jobs
 from clinigate.dashboard.monitoring import alerts, drift, front, overview, performance, subgroups
 from clinigate.dashboard.pages import POLICY, ROOT, Page, redirect, render, stylesheet, url
-from clinigate.dashboard.visits import PUBLIC, AnyRequest, NotLoggedIn, current_visit, guard
+from clinigate.dashboard.visits import PUBLIC, NotLoggedIn, current_visit, guard
 
 LARGEST_FORM = 100_000
 

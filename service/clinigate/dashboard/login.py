@@ -5,9 +5,10 @@ import re
 
 from litestar import get, post
 
+from clinigate.api.requests import AnyRequest
 from clinigate.contracts.errors import Refused
 from clinigate.dashboard.pages import ROOT, Page, redirect, render, url
-from clinigate.dashboard.visits import COOKIE, PUBLIC, AnyRequest, Visit, form_token, text_field
+from clinigate.dashboard.visits import COOKIE, PUBLIC, Visit, form_token, text_field
 from clinigate.store import sessions
 
 LEFT = "clinigate_left"

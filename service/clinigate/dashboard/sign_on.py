@@ -7,10 +7,11 @@ from urllib.parse import quote, unquote
 from litestar import get
 
 from clinigate.api.problems import Problem, logger
+from clinigate.api.requests import AnyRequest
 from clinigate.contracts.errors import Refused
 from clinigate.dashboard import login
 from clinigate.dashboard.pages import Page, redirect, url
-from clinigate.dashboard.visits import PUBLIC, AnyRequest
+from clinigate.dashboard.visits import PUBLIC
 from clinigate.store import identities, sessions
 
 if TYPE_CHECKING:

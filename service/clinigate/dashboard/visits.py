@@ -19,13 +19,13 @@ from litestar.datastructures import FormMultiDict
 from litestar.handlers import BaseRouteHandler
 
 from clinigate.api.problems import Problem
+from clinigate.api.requests import AnyRequest
 from clinigate.dashboard import downloads, pages
 from clinigate.registry import Registry
 from clinigate.reports import formats
 from clinigate.store import sessions
 from clinigate.store.keys import Key
 
-AnyRequest = Request[Any, Any, Any]
 PUBLIC = {"public": True}
 ADMINS = {"admins": True}
 STREAMED = {"streamed": True}

@@ -11,6 +11,7 @@ from clinigate.contracts.errors import ClinigateError as ClinigateError
 from clinigate.contracts.errors import Refused as Refused
 
 if TYPE_CHECKING:
+    from clinigate.cohorts import Measured as Measured
     from clinigate.sdk.alerts import acknowledge_alert as acknowledge_alert
     from clinigate.sdk.alerts import list_alerts as list_alerts
     from clinigate.sdk.alerts import resolve_alert as resolve_alert
@@ -31,7 +32,6 @@ if TYPE_CHECKING:
     from clinigate.sdk.keys import login_link as login_link
     from clinigate.sdk.keys import reinstate_key as reinstate_key
     from clinigate.sdk.keys import revoke_key as revoke_key
-    from clinigate.sdk.measured import Measured as Measured
     from clinigate.sdk.models import audit_trail as audit_trail
     from clinigate.sdk.models import export_model as export_model
     from clinigate.sdk.models import list_models as list_models
@@ -83,7 +83,6 @@ _FUNCTIONS = {
     "image_training": ["train_cxr"],
     "keys": ["create_key", "list_keys", "login_link", "reinstate_key", "revoke_key"],
     "importing": ["draft_manifest", "import_model", "import_sklearn"],
-    "measured": ["Measured"],
     "models": [
         "audit_trail",
         "export_model",
@@ -115,14 +114,15 @@ _FUNCTIONS = {
     "validation": ["validate"],
     "vendors": ["register_vendor"],
 }
-_MODULES = {function: module for module, functions in _FUNCTIONS.items() for function in functions}
+_MODULES = {name: f"{__name__}.{module}" for module, names in _FUNCTIONS.items() for name in names}
+_MODULES["Measured"] = "clinigate.cohorts"
 
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> Any:
         if name not in _MODULES:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
+        return getattr(import_module(_MODULES[name]), name)
 
     def __dir__() -> list[str]:
         return sorted([*_MODULES, "BadInput", "ClinigateError", "Refused"])

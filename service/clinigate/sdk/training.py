@@ -3,16 +3,18 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from pydantic_core import to_json
+
 from clinigate.cohorts import Data
 from clinigate.contracts.errors import BadInput
+from clinigate.contracts.files import replacing
 from clinigate.contracts.fingerprints import event_fingerprints, measured_fingerprints
-from clinigate.contracts.manifest import HeldOut, Training
+from clinigate.contracts.manifest import HeldOut, Manifest, Training
 from clinigate.contracts.plan import Plan
 from clinigate.contracts.points import Points
 from clinigate.contracts.progress import Progress, quietly
 from clinigate.contracts.quantity import HeldOutAccuracy, Quantity
 from clinigate.registry.versions import check_name
-from clinigate.sdk.comparison import OUTPUTS, write_comparison
 from clinigate.sdk.folders import check_folder
 from clinigate.sdk.site import Home, open_registry
 from clinigate.training.cautions import cautions
@@ -23,6 +25,8 @@ from clinigate.training.imaging.options import RECIPE as CXR
 from clinigate.training.points.score import as_points, for_points, point_cautions
 from clinigate.training.recipe import EVERY_INPUT, Recipe, load_recipe, recipe_path
 from clinigate.training.timed import read_for_learners
+
+OUTPUTS = REPORT, JSON = ("comparison.html", "comparison.json")
 
 
 @dataclass(frozen=True)
@@ -116,7 +120,7 @@ def train(
         quantity=manifest.quantity,
     )
     if out is not None:
-        write_comparison(Path(out), trained, manifest)
+        _write_comparison(Path(out), trained, manifest)
     return trained
 
 
@@ -143,3 +147,17 @@ def recipe_text(recipe: Path | str) -> str:
         raise BadInput(f"{CXR} has no TOML to edit. Its choices are options: see `clinigate train --help`.")
     load_recipe(recipe)
     return recipe_path(recipe).read_text(encoding="utf-8-sig")
+
+
+def _write_comparison(out: Path, trained: TrainedModel, manifest: Manifest) -> None:
+    from clinigate.training.comparison.quantity_report import render_estimators
+    from clinigate.training.comparison.report import render_comparison
+
+    assert trained.comparison is not None
+    if isinstance(trained.comparison, QuantityComparison):
+        page = render_estimators(trained.comparison, manifest, str(trained), trained.warnings)
+    else:
+        page = render_comparison(trained.comparison, manifest, str(trained), trained.warnings)
+    for name, content in ((REPORT, page.encode()), (JSON, to_json(trained, indent=2) + b"\n")):
+        with replacing(out / name) as file:
+            file.write(content)

@@ -21,8 +21,8 @@ from clinigate.cohorts.units import doubt_unit
 from clinigate.contracts.errors import BadInput
 from clinigate.contracts.inputs import Input
 from clinigate.contracts.manifest import Manifest
-from clinigate.contracts.marks import MISSING, label_key
 from clinigate.contracts.plan import Limits, Plan, Source
+from clinigate.contracts.spelling import MISSING, label_key
 from clinigate.contracts.toml_text import toml_key, toml_value
 
 MOST_CODES = 60

@@ -22,8 +22,8 @@ from clinigate.cohorts.scores import likely_codes
 from clinigate.cohorts.times import read_times
 from clinigate.contracts.errors import BadInput
 from clinigate.contracts.manifest import Manifest
-from clinigate.contracts.marks import MISSING, TRUTHS, is_numeral, label_key
 from clinigate.contracts.plan import Plan
+from clinigate.contracts.spelling import MISSING, TRUTHS, is_numeral, label_key
 from clinigate.contracts.survey import Code, Column, Question, Survey
 
 MOST_COLUMNS = 2000

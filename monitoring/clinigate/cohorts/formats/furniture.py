@@ -20,8 +20,7 @@ from clinigate.cohorts.arrays import (
     to_numpy,
     without,
 )
-from clinigate.contracts.marks import BLANKS, is_numeral
-from clinigate.contracts.spelling import fold
+from clinigate.contracts.spelling import BLANKS, fold, is_numeral
 
 BLANK, TOTALS, FOOTER, HEADER = "a blank row", "a totals row", "a note or footer", "a repeated header"
 _SUMS = r"(.*\s|sub-?)?totals?( \(.*\)| for .*| patients| rows)?|sum|summe|gesamt|totale|totaal"

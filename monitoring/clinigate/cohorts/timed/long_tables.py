@@ -18,8 +18,8 @@ from clinigate.cohorts.units import doubt_unit
 from clinigate.contracts.distribution import Distribution
 from clinigate.contracts.errors import BadInput
 from clinigate.contracts.inputs import LARGEST_VALUE, Input
-from clinigate.contracts.marks import MISSING, label_key
 from clinigate.contracts.plan import Plan
+from clinigate.contracts.spelling import MISSING, label_key
 
 VARIABLE, VALUE, UNIT, MINUTE, TIME = "variable", "value", "unit", "minute", "time"
 DATE_ALONE = r"^(\d{8}|\w+[-/., ]+\w+[-/., ]+\d+\.?)$"

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from clinigate.cohorts import Columns, Times, find_column
 from clinigate.contracts.errors import BadInput
 from clinigate.contracts.manifest import Manifest
-from clinigate.contracts.marks import BLANKS, label_key
+from clinigate.contracts.spelling import BLANKS, label_key
 from clinigate.validation.planning import distinct
 
 MOST_ATTRIBUTES, LONGEST_TEXT = 32, 128

@@ -7,7 +7,7 @@ import numpy as np
 
 from clinigate.cohorts import MISSING_LEVEL, Subgroup, find_column
 from clinigate.cohorts.subgroups import MOST_LEVELS, in_bands
-from clinigate.contracts.marks import BLANKS, TRUTHS, label_key
+from clinigate.contracts.spelling import BLANKS, TRUTHS, label_key
 from clinigate.monitoring.reference import Reference
 from clinigate.monitoring.rows import Rows, Values
 

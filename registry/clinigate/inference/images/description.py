@@ -14,7 +14,6 @@ from clinigate.inference.images.descriptors import Describer, Floats, distance, 
 from clinigate.inference.images.film import Facts
 from clinigate.inference.images.graph import shared_graph
 from clinigate.inference.images.model import run_probes
-from clinigate.inference.runtime import Device
 
 COMPONENTS = 4
 DIGITS = 6
@@ -47,7 +46,7 @@ def image_fields(
     describer, inputs = Describer(imaging), inputs_of(imaging)
     rows = np.array([describer.row(*pair) for pair in zip(films, embeddings, strict=True)])
     columns = [*rows.T[: -len(components)], *rows[measuring].T[-len(components) :]]
-    return _graph_fields(graph, imaging, "cpu") | {
+    return _graph_fields(graph, imaging) | {
         "inputs": inputs,
         "distributions": {spec.name: Distribution.of(at) for spec, at in zip(inputs, columns, strict=True)}
         | {name: _shares([str(film.header.get(name, "")) for film in films]) for name in SCANNER_FACTS},
@@ -82,13 +81,13 @@ def _shares(texts: Sequence[str]) -> Distribution:
     return Distribution.of(np.array([labels.index(text) if text else np.nan for text in texts]), labels)
 
 
-def derived(manifest: Manifest, graph: bytes, device: Device = "cpu", **changes: Any) -> Manifest:
+def derived(manifest: Manifest, graph: bytes, **changes: Any) -> Manifest:
     """The manifest for a variant of its graph, or with `changes` to its `imaging`, with new probes."""
     assert manifest.imaging
     imaging = Imaging.model_validate(manifest.imaging.model_dump() | changes)
-    return manifest.model_copy(update=_graph_fields(graph, imaging, device))
+    return manifest.model_copy(update=_graph_fields(graph, imaging))
 
 
-def _graph_fields(graph: bytes, imaging: Imaging, device: Device) -> dict[str, Any]:
-    probes = run_probes(shared_graph(graph, device), imaging)
+def _graph_fields(graph: bytes, imaging: Imaging) -> dict[str, Any]:
+    probes = run_probes(shared_graph(graph, "cpu"), imaging)
     return {"imaging": imaging, "probes": probes, "graph_sha256": hashlib.sha256(graph).hexdigest()}

@@ -17,9 +17,10 @@ from clinigate.api.images.form import Form
 from clinigate.api.images.runner import Runner
 from clinigate.api.images.shapes import Unscored
 from clinigate.api.predictor import Predictor, retry_of
-from clinigate.api.problems import Problem, as_problem, log_without_values
+from clinigate.api.problems import Problem, as_problem
 from clinigate.api.scoring import Accepted, Scored, score
 from clinigate.api.service import Service
+from clinigate.contracts.errors import log_without_values
 from clinigate.contracts.spelling import fold
 from clinigate.inference.images.film import BadFilm, Film, Header
 from clinigate.inference.images.graph import ImageGraph, Seen

@@ -9,7 +9,7 @@ from multipart import MultipartError, MultipartSegment, PushMultipartParser, par
 from clinigate.api import bodies
 from clinigate.api.images.shapes import ImageForm
 from clinigate.api.problems import Problem
-from clinigate.contracts.marks import TRUTHS
+from clinigate.contracts.spelling import TRUTHS
 from clinigate.inference.records import BadRecord, Fault
 
 LARGEST_FIELD = 1 << 16
