@@ -143,8 +143,6 @@ def as_dicom(film, size, folder):
 
 
 def check_agreement(running, kinds, folder):
-    """The peer shrinks a film in one step and rounds it, so only films of the graph's size must agree."""
-
     def gap(films):
         return max(np.ptp([server["ask"](film) for server in running.values()]) for film in films)
 
@@ -152,8 +150,9 @@ def check_agreement(running, kinds, folder):
     for film, copy in zip(kinds[MIXED], shrunk, strict=True):
         Image.open(film).convert("L").resize((224, 224)).save(copy)
     gaps = {kind: gap(films) for kind, films in {"224 pixels": shrunk, **kinds}.items() if kind != MIXED}
-    print("\nTheir risks differ by at most:", "; ".join(f"{kind} {most:.4f}" for kind, most in gaps.items()))
-    assert gaps["224 pixels"] < 1e-4, "the contenders disagree"
+    print("\nTheir risks differ by at most:", "; ".join(f"{kind} {most:.0e}" for kind, most in gaps.items()))
+    assert gaps["224 pixels"] < 1e-4, "the networks disagree"
+    assert max(gaps.values()) < 1e-3, "they read or shrink a full-size film differently"
 
 
 def send(http, film):

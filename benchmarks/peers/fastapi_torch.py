@@ -19,13 +19,20 @@ app = FastAPI()
 
 def grey(raw):
     if raw[128:132] != b"DICM":
-        return Image.open(io.BytesIO(raw)).convert("L")
+        return Image.open(io.BytesIO(raw)).convert("L").convert("F")
     tags = pydicom.dcmread(io.BytesIO(raw))
     return Image.fromarray(pydicom.pixels.apply_voi_lut(tags.pixel_array, tags).astype(np.float32))
 
 
+def shrunk(film):
+    """Averaging blocks first is quicker than one resize. Rounding to 8 bits would move a risk."""
+    factor = next((side for side in (8, 4, 2) if min(film.size) >= 1.5 * 224 * side), 1)
+    whole = 0, 0, film.width / factor, film.height / factor
+    return film.reduce(factor).resize((224, 224), Image.BICUBIC, whole)
+
+
 def predict(file: UploadFile) -> dict[str, float]:
-    levels = np.asarray(grey(file.file.read()).resize((224, 224), Image.BICUBIC), np.float32)
+    levels = np.asarray(shrunk(grey(file.file.read())))
     low, high = np.quantile(levels[::2, ::2], [0.005, 0.995], method="inverted_cdf")
     pixels = torch.tensor(((levels - low) / (high - low)).clip(0, 1), dtype=torch.float32)
     with torch.inference_mode():

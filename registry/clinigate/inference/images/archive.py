@@ -21,7 +21,6 @@ FILMS_A_TASK = 16
 TASKS_A_THREAD = 4
 MOST_THREADS = 16
 SECONDS_TO_CONNECT = 15
-"""Told the films done, and their total."""
 
 
 class Scanned(NamedTuple):
