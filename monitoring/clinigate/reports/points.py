@@ -45,11 +45,15 @@ class Sheet:
         ]
         flags = "It has no threshold." if threshold is None else f"It flags a total of {threshold:g} or more."
         risks = {at: _percent(risk) + "*" * (at in score.extrapolated) for at, risk in score.risks.items()}
-        return cls(by.labels if by else (), questions, risks, threshold, flags, list(_notes(score)))
+        return cls(_labels(by) if by else (), questions, risks, threshold, flags, list(_notes(score)))
 
 
 def _title(spec: Input) -> str:
     return (spec.description or spec.name) + (f" ({spec.unit})" if spec.unit else "")
+
+
+def _labels(spec: Input) -> tuple[str, ...]:
+    return ("no", "yes") if spec.type == "boolean" else spec.levels
 
 
 def _lines(item: Item, spec: Input, by: Input | None) -> Iterator[Line]:
@@ -60,7 +64,7 @@ def _lines(item: Item, spec: Input, by: Input | None) -> Iterator[Line]:
                 _bands(item.cuts[level] if isinstance(item.cuts, dict) else item.cuts, item.over, spec)
             )
         else:
-            columns.append([label * (spec is not by or at == code) for at, label in enumerate(spec.labels)])
+            columns.append([label * (spec is not by or at == code) for at, label in enumerate(_labels(spec))])
     for points, *answers in zip(item.points, *columns, strict=True):
         yield Line(answers, points)
     if item.missing is not None:
