@@ -1,11 +1,17 @@
 import pytest
 
 from clinigate import sdk
+from clinigate.api import scoring
+from clinigate.api.bodies import Record
+from clinigate.api.deployments import Deployments
 from clinigate.contracts.errors import BadInput, Refused, StoreUnavailable
 from clinigate.monitoring.feeds.patients import find
 from clinigate.monitoring.feeds.terms import set_lag
 from clinigate.monitoring.watch import retaining, windows
+from clinigate.store import cards
+from clinigate.store.predictions import Entry, Retry, append
 from clinigate.store.tables import metadata
+from tests.handmade import PATIENT
 from tests.servers import eventually, query, serving
 from tests.watch.sites import day, patients, today
 
@@ -95,3 +101,35 @@ def test_nothing_is_removed_while_the_store_keeps_the_last_summaries_from_being_
     with pytest.raises(StoreUnavailable):
         retaining.apply(site.store)
     assert query(site.home, "SELECT count(*) FROM predictions") == [(400,)]
+
+
+def ask(site, patient, at, as_of):
+    """A request with an idempotency key, and its card. Like a FHIR resource, its answer names the patient."""
+    deployments = Deployments(site.registry, "cpu")
+    deployments.refresh()
+    deployment = deployments.find("readmission")
+    record = Record(inputs=PATIENT, patient_id=patient, as_of=as_of.isoformat())
+    (scored,) = scoring.score(deployment, [scoring.accept(deployment, record, None)], at.timestamp())
+    name, key = scored.answer["prediction_id"], sdk.create_key(patient, "predict")
+    retry = Retry(query(site.home, "SELECT id FROM api_keys WHERE name = ?", key.name)[0][0], patient, "")
+    append(site.store, [Entry(scored.rows, f"{name} {patient}".encode(), retry)])
+    cards.note_shown(site.store, name, "readmission", 1, "ehr")
+    cards.add_feedback(
+        site.store, "readmission", "ehr", [cards.Feedback(name, at, "accepted", None, patient)]
+    )
+
+
+def test_nothing_outlives_the_prediction_by_which_erasure_would_find_it(site):
+    ask(site, "old", at=day(64), as_of=day(62))
+    ask(site, "new", at=day(65), as_of=day(63))
+    retaining.set_period(site.store, 60)
+    assert retaining.apply(site.store, day(126))["predictions"] == 1
+    assert query(site.home, "SELECT idempotency_key FROM answers") == [("new",)]
+    assert query(site.home, "SELECT comment FROM card_feedback") == [("new",)]
+
+
+def test_an_answer_that_was_written_hours_after_its_scoring_is_erased(site):
+    """As when the host is suspended, or its clock is set, between the two."""
+    ask(site, "stalled", at=day(today() - 0.2), as_of=day(today() - 0.2))
+    sdk.erase_patient("stalled", confirmed=True)
+    assert query(site.home, "SELECT 1 FROM answers") == []

@@ -63,7 +63,7 @@ class Batch(msgspec.Struct):
     def entry(self, body: bytes, retry: Retry | None) -> Entry:
         if len(self.as_of) * len(self.results) > ROWS_AT_ONCE:
             with suppress(OverflowError):  # a whole number of over 64 bits, in a field that is only logged
-                piece = Piece(self.prediction_id[0], msgspec.msgpack.encode(self), self._tally())
+                piece = Piece(self.prediction_id[0], msgspec.msgpack.encode(self), self.at, self._tally())
                 return Entry((), body, retry, piece)
         return Entry(self.rows(), body, retry)
 

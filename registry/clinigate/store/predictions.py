@@ -75,6 +75,7 @@ class Piece(NamedTuple):
 
     first_id: str
     packed: bytes
+    at: float
     tally: Tally
 
 
@@ -90,6 +91,11 @@ class Entry(Struct):
     def logs(self) -> bool:
         """If not, every record was refused, and a retry is judged afresh."""
         return bool(self.rows or self.piece)
+
+    @property
+    def at(self) -> float:
+        """A kept answer bears its predictions' time, by which erasure and retention find it."""
+        return (self.piece or self.rows[0]).at
 
 
 def new_ids(now: float, count: int) -> list[str]:
@@ -178,7 +184,7 @@ def _answers(connection: Connection, retries: Sequence[Retry]) -> dict[tuple[int
 
 
 def _inserts(entries: Sequence[Entry]) -> list[Insert]:
-    kept = [(*entry.retry, time.time(), entry.body) for entry in entries if entry.retry and entry.logs]
+    kept = [(*entry.retry, entry.at, entry.body) for entry in entries if entry.retry and entry.logs]
     return [
         *_in_parts(answers.name, _KEPT, kept),
         *_in_parts(

@@ -147,7 +147,7 @@ def _answers(connection: Connection, prediction_ids: set[str]) -> set[tuple[Any,
     logged = select(predictions.c.at).where(predictions.c.prediction_id == bindparam("name"))
     times = (at.timestamp() for name in prediction_ids for at in connection.scalars(logged, {"name": name}))
     wanted, found = {name.encode() for name in prediction_ids}, set()
-    # An answer is kept within moments of its scoring, so an hour either way allows for any stall or clock.
+    # An answer bears the time of its first prediction. A film's other findings are scored just after.
     for start, end in marks.merged((at - HOUR, at + HOUR) for at in times):
         kept = select(*answers.primary_key, answers.c.body).where(
             answers.c.at.between(instant(start), instant(end))

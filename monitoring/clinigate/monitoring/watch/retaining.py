@@ -31,6 +31,8 @@ from clinigate.store.tables import (
 
 SHORTEST_DAYS, LONGEST_DAYS = 30, 36_500
 ROWS_A_STEP = 500
+_WITH_A_PREDICTION = {followed: "id", answers: "at", cards: "prediction_id"}
+"""By the column that they share. Erasure finds these through the prediction, so none may outlive it."""
 
 
 def set_period(store: Store, days: int | None) -> None:
@@ -107,10 +109,10 @@ def _expired(edge: datetime, now: datetime) -> dict[Table, tuple[Any, ...]]:
     """Each table's condition, and its values. A prediction dated in the future goes by when it came."""
     before = edge.timestamp()
     return {
-        predictions: ("as_of < ? OR (at < ? AND as_of > ?)", before, before, now.timestamp()),
-        outcomes: ("at < ?", before),
         answers: ("at < ?", before),
         cards: ("shown_at < ?", before),
+        predictions: ("as_of < ? OR (at < ? AND as_of > ?)", before, before, now.timestamp()),
+        outcomes: ("at < ?", before),
         card_feedback: (
             "NOT EXISTS (SELECT 1 FROM cards WHERE cards.prediction_id = card_feedback.prediction_id)",
         ),
@@ -120,12 +122,16 @@ def _expired(edge: datetime, now: datetime) -> dict[Table, tuple[Any, ...]]:
 def _remove(store: Store, table: Table, old: str, *values: float) -> int:
     removed, key = 0, [column.name for column in table.primary_key]
     same_key = " AND ".join(f"{name} = ?" for name in key)
+    beside = _WITH_A_PREDICTION if table is predictions else {}
     with store.connect() as reader:
-        for keys in pages(reader, table, key, old, *values, size=ROWS_A_STEP):
+        for rows in pages(reader, table, [*key, *beside.values()], old, *values, size=ROWS_A_STEP):
             with store.transaction() as connection:
                 started = time.monotonic()
-                for each in (table, followed) if table is predictions else (table,):
-                    execute(connection, f"DELETE FROM {each.name} WHERE {same_key}", keys)
+                keys = [row[: len(key)] for row in rows]
+                execute(connection, f"DELETE FROM {table.name} WHERE {same_key}", keys)
+                for place, (other, column) in enumerate(beside.items(), len(key)):
+                    shared = list({(row[place],) for row in rows})
+                    execute(connection, f"DELETE FROM {other.name} WHERE {column} = ?", shared)
                 marks.step_back(connection)
             removed += len(keys)
             time.sleep(time.monotonic() - started)  # /predict waits for the same lock
