@@ -305,22 +305,28 @@ def test_skipped_months_are_noticed_in_a_list_with_no_dates(site):
         )
 
 
-def test_one_skipped_month_is_noticed_where_undated_events_follow_last_months_visits(site):
+@pytest.mark.parametrize("twist", [None, "sent before", "new version"])
+def test_one_skipped_month_is_noticed_where_undated_events_follow_last_months_visits(site, twist):
     """Each month's list has a quarter of its own visits and a quarter of the month before's."""
     for month in range(1, 7):
+        if (month, twist) == (4, "new version"):
+            go_live()
         site.visits(*(f"{month}-{number}" for number in range(200)), as_of=f"2025-0{month}-15T10:00")
 
-    def declare(*months, **options):
+    def declare(*months, complete=True):
         ids = [f"{month - (number >= 50)}-{number}" for month in months for number in range(100)]
         last = pd.Period(f"2025-{max(months)}").end_time.date()
-        site.tell({"encounter_id": ids}, events_only=True, complete_through=last, **options)
+        site.tell({"encounter_id": ids}, events_only=True, complete_through=last if complete else None)
 
     for month in (1, 2, 3):
         declare(month)
+    if twist == "sent before":
+        declare(5, complete=False)
     with pytest.raises(sdk.BadInput, match=r"since 2025-04-01.*too few"):
         declare(5)
     declare(4, 5)
-    assert site.outcomes()[:800] == ([1] * 100 + [0] * 100) * 4
+    later = site.outcomes("readmission@2") if twist == "new version" else []
+    assert (site.outcomes() + later)[:800] == ([1] * 100 + [0] * 100) * 4
 
 
 def test_readmissions_listed_under_their_own_encounter_ids_declare_nothing(site):

@@ -96,14 +96,16 @@ def _check_start(
     """With no first day it reaches back, perhaps over months whose events were never sent."""
     model, _, end, _ = declaration
     dates = [said.occurred_at for said, _ in events if said.occurred_at]
-    scored = [result.as_of for _, result in events if isinstance(result, Receipt) and result.as_of]
+    receipts = [result for _, result in events if isinstance(result, Receipt)]
+    scored = [receipt.as_of for receipt in receipts if receipt.as_of]
+    unstored = [receipt.as_of for receipt in receipts if receipt.as_of and receipt.status != "duplicate"]
     with store.connect() as connection:
         last = _last_before(connection, model, end)
         span = last[1] if last else -math.inf, end
         since = _late_dates(connection, model, span, dates) if last else None
         since = since or _late_predictions(connection, model, span, scored)
         doubt = "there is none for a long stretch from then"
-        if last and not since and not dates and _too_few(connection, declaration, last, scored):
+        if last and not since and not dates and _too_few(connection, declaration, last, unstored):
             since, doubt = last[1], "there are too few, as if some weeks' were left out"
     if since:
         day = datetime.fromtimestamp(since, store.settings.zone).date()
@@ -123,12 +125,8 @@ def _too_few(
     """
     model, horizon = declaration.model, declaration.horizon_days * DAY
     start, end = last[1] - horizon, declaration.end - horizon
-    query = f"SELECT count(*), count(*) FILTER (WHERE outcome = 1) {_COUNTING}"
-    # A shadow sees the same patients, so one version speaks for all.
-    (settled, told), (due, known) = (
-        max(fetch(connection, query, model, version, *span)[0] for version in read_rules(connection, model))
-        for span in ((max(last[0], start - YEAR), start), (start, end))
-    )
+    settled, told = _counts(connection, model, max(last[0], start - YEAR), start)
+    due, known = _counts(connection, model, start, end)
     if not told or not due:
         return False
     seen = known + sum(start <= as_of < end for as_of in new)
@@ -136,6 +134,15 @@ def _too_few(
     z = ((seen + told) * share - seen) / math.sqrt((seen + told) * share * (1 - share))
     short = 1 - seen / expected
     return bool(short >= SHORT and short * (end - start) >= LONG_QUIET and NormalDist().cdf(-z) < BY_CHANCE)
+
+
+def _counts(connection: Connection, model: str, start: float, end: float) -> tuple[int, int]:
+    """Encounters and events. A shadow sees the same patients, so a day's busiest version speaks for all."""
+    counts = f"CAST(as_of / {DAY} AS INTEGER), count(*), count(*) FILTER (WHERE outcome = 1)"
+    query, versions = f"SELECT {counts} {_COUNTING} GROUP BY 1", read_rules(connection, model)
+    rows = chain.from_iterable(fetch(connection, query, model, version, start, end) for version in versions)
+    busiest = {day: (n, events) for day, n, events in sorted(rows)}.values()
+    return sum(n for n, _ in busiest), sum(events for _, events in busiest)
 
 
 def _late_predictions(
