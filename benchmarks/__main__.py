@@ -6,27 +6,11 @@ import tempfile
 from pathlib import Path
 
 JOBS = [
-    "predict",
-    "batches",
-    "validate",
-    "validate_shapes",
-    "score",
-    "score_shapes",
-    "files",
-    "year",
-    "monitor",
-    "backlog",
-    "alerts",
-    "images",
-    "explain",
-    "hooks",
-    "train",
-    "compare",
-    "fhir",
-    "everyday",
-    "crowded",
+    *("predict", "batches", "explain", "hooks", "images"),  # requests
+    *("files", "fhir", "score", "score_shapes", "validate", "validate_shapes", "train", "compare"),  # cohorts
+    *("year", "monitor", "backlog", "alerts"),  # monitoring
+    *("everyday", "crowded", "soak"),  # a whole site
 ]
-JOBS += ["soak"]
 
 parser = argparse.ArgumentParser(prog="make bench", description="Run on a quiet machine.")
 parser.add_argument("jobs", nargs="*", metavar="JOB", help=f"any of {', '.join(JOBS)}; by default, all")

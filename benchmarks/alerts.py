@@ -11,16 +11,12 @@ from datetime import timedelta
 import numpy as np
 
 from benchmarks import alerts_hospital as hospital
-from benchmarks.harness import HERE, environment, peer_python
+from benchmarks.harness import HERE, MONITORS, environment, peer_python
 
 FIRST_SEED = 10_000  # The limits were chosen on seeds under 1,000.
 SIZES = (100, 1000, 5000)
 BEFORE, AFTER = 8, 26  # weeks either side of a fault
 PEER_YEARS, PEER_WEEKS_AFTER = 3, 4
-PEERS = {
-    "nannyml": ("nannyml==0.13.1", "statsmodels", "pandas<3", "pyarrow"),
-    "evidently": ("evidently==0.7.23", "pandas<3", "pyarrow"),
-}
 HOURLY = ("blank column", "silence")
 
 
@@ -84,7 +80,7 @@ def compare(folder, seeds):
             streams[f"1000-{seed}.{fault}"] = rows.take((weeks >= 0) & (weeks < PEER_WEEKS_AFTER))
     for name, rows in streams.items():
         hospital.table(rows).to_parquet(folder / f"{name}.stream")
-    for peer, requirements in PEERS.items():
+    for peer, requirements in MONITORS.items():
         command = [peer_python(peer, *requirements), HERE / "peers" / f"{peer}_alerts.py", folder]
         subprocess.run([*command, *hospital.stream(0, 100, 1).inputs], env=environment(folder), check=True)
         _report(peer, json.loads((folder / f"{peer}.json").read_text()), seeds)

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from benchmarks import workload
-from benchmarks.harness import CLINIGATE, report, timed
+from benchmarks.harness import CLINIGATE, race
 from clinigate import sdk
 
 ROWS = int(os.environ.get("BENCH_ROWS", 200_000))
@@ -36,7 +36,7 @@ def run(folder, rounds):
     home, scores, outcomes = folder / "home", folder / "scores.parquet", folder / "outcomes.parquet"
     sdk.register_vendor(VENDOR, home=home)
     sdk.validate(stays(10_000, 1), model="vendor", home=home)
-    sdk.promote("vendor@1", "live", override="A benchmark", home=home)
+    workload.put_live("vendor@1", home)
     year = stays(ROWS // 4, 2)
     repeats = (year.assign(as_of=year["as_of"] - np.timedelta64(hours, "h")) for hours in range(4))
     pd.concat(repeats).sort_values("as_of").drop(columns="readmitted").to_parquet(scores)
@@ -56,5 +56,5 @@ def run(folder, rounds):
         "store retention": [180, "--yes"],
     }
     for name, options in commands.items():
-        figures = timed([CLINIGATE, *name.split(), *options], home)
-        report(f"{name}, with {ROWS:,} scores of {len(year):,} stays", {"clinigate": [figures]})
+        title = f"{name}, with {ROWS:,} scores of {len(year):,} stays"
+        race(title, {"clinigate": [CLINIGATE, *name.split(), *options]}, home)

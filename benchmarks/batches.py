@@ -10,8 +10,8 @@ from sqlalchemy import func, select
 
 from benchmarks import workload
 from benchmarks.harness import alternate, report
-from benchmarks.predict import INFER, as_tensor, ours, peer, prepare
-from benchmarks.servers import load, serving, write_bodies
+from benchmarks.predict import INFER, as_tensor, peer, prepare
+from benchmarks.servers import load, ours, serving, write_bodies
 from clinigate.sdk.site import open_registry
 from clinigate.store.batches import spread
 from clinigate.store.tables import batches

@@ -18,14 +18,8 @@ RECORDS = 10_000
 GETS = ["/models", "/metrics", "/docs", "/openapi.json", "/alerts", "/outcomes/status?model=m0"]
 GETS += ["/outcomes/due?model=m0", "/predictions/{id}", "/predictions/{id}/outcomes"]
 COMMANDS = ["models list", "models show m0", "models export m0", "models promote m1@1 --stage live"]
-COMMANDS += [
-    "models rollback m1",
-    "keys create new --role predict",
-    "keys list",
-    "audit list",
-    "audit verify",
-]
-COMMANDS += ["doctor", "backup site.zip"]
+COMMANDS += ["models rollback m1", "keys create new --role predict", "keys list", "audit list"]
+COMMANDS += ["audit verify", "doctor", "backup site.zip"]
 
 
 def run(folder, rounds):

@@ -43,7 +43,7 @@ def added(server, model, records):
     return {"median ms": statistics.median(extra), "p95 ms": statistics.quantiles(extra, n=20)[-1]}
 
 
-def go_live_with_series(home, learner="xgboost", name="series"):
+def go_live_with_series(home):
     """Eight summaries of each variable make 296 inputs. Gives some stays, as requests."""
     rng, start = np.random.default_rng(0), pd.Timestamp("2025-01-01")
     values = (
@@ -54,14 +54,12 @@ def go_live_with_series(home, learner="xgboost", name="series"):
     stays = stays.assign(at=start + pd.Timedelta(hours=48), died=rng.binomial(1, risk))
     index = [range(STAYS), VARIABLES, start + pd.to_timedelta(HOURS, "h")]
     long = pd.Series(values.ravel(), pd.MultiIndex.from_product(index, names=["stay", "variable", "time"]))
-    fields = {"name": name, "learner": learner, "outcome": {"column": "died"}}
+    fields = {"name": "series", "learner": "xgboost", "outcome": {"column": "died"}}
     fields |= {"patient": "patient", "encounter": "stay", "time": "at"}
     fields["inputs"] = {"age": {"type": "integer", "range": [0, 120]}}
     fields["series"] = {"hours": 48, "variables": {variable: {"range": [-20, 20]} for variable in VARIABLES}}
     data = sdk.Measured(stays, long.rename("value").reset_index())
-    sdk.promote(
-        str(sdk.train(Recipe.parse(fields, name), data, home=home)), "live", override="A benchmark", home=home
-    )
+    workload.put_live(sdk.train(Recipe.parse(fields, "series"), data, home=home), home)
     return [
         {"age": 70}
         | {

@@ -2,13 +2,12 @@
 
 import gzip
 import sys
-from functools import partial
 
 import numpy as np
 import pandas as pd
 
 from benchmarks import workload
-from benchmarks.harness import HERE, alternate, peer_python, report, timed
+from benchmarks.harness import HERE, peer_python, race
 
 OURS = """
 import sys
@@ -60,10 +59,7 @@ def run(folder, rounds, rows=1_000_000):
         "pandas": [python, HERE / "peers" / "pandas_read.py"],
     }
     for file, title in write_files(folder, rows).items():
-        contenders = {
-            name: partial(timed, [*program, folder / file, folder / name], folder)
-            for name, program in programs.items()
-        }
-        report(f"Reading {title}", alternate(contenders, rounds))
+        commands = {name: [*program, folder / file, folder / name] for name, program in programs.items()}
+        race(f"Reading {title}", commands, folder, rounds)
         ours, theirs = ((folder / name).read_text() for name in programs)
         assert ours == theirs, (ours, theirs)

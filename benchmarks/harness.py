@@ -5,12 +5,17 @@ import statistics
 import subprocess
 import sys
 import time
+from functools import partial
 from pathlib import Path
 
 HERE = Path(__file__).parent
 CLINIGATE = Path(sys.executable).with_name("clinigate")
 QUIET = {"DO_NOT_TRACK": "1", "ORT_DISABLE_TELEMETRY": "1", "NML_DISABLE_USAGE_LOGGING": "1"}
 QUIET |= {"EVIDENTLY_DISABLE_TELEMETRY": "1"}
+MONITORS = {
+    "nannyml": ("nannyml==0.13.1", "statsmodels", "pandas<3", "pyarrow"),
+    "evidently": ("evidently==0.7.23", "pandas<3", "pyarrow"),
+}
 
 
 def environment(home):
@@ -35,6 +40,12 @@ def timed(command, home):
         sys.exit(done.stdout + done.stderr)
     user, system, kilobytes = map(float, done.stderr.splitlines()[-1].split())
     return {"CPU s": user + system, "wall s": time.perf_counter() - started, "peak MB": kilobytes / 1024}
+
+
+def race(title, commands, home, rounds=1):
+    """Time each contender's command in turn, and report."""
+    contenders = {name: partial(timed, command, home) for name, command in commands.items()}
+    report(title, alternate(contenders, rounds))
 
 
 def alternate(contenders, rounds):

@@ -107,12 +107,12 @@ def from_films_to_live(home, folder, hospital, full_size):
     command("models optimize", "ranges", "models", "optimize", f"{MODEL}@1", "--device", "cpu", "--data")
     command("validate, in INT8", "local", "validate", "--model", f"{MODEL}@2")
     copy = shutil.copytree(home, folder / "int8")
-    sdk.promote(f"{MODEL}@1", "live", override="A benchmark", home=home)
+    workload.put_live(f"{MODEL}@1", home)
     try:
         sdk.promote(f"{MODEL}@2", "live", home=copy)
         print("\nThe INT8 version passed its validation, and went live with no override.")
     except sdk.Refused as refusal:
-        sdk.promote(f"{MODEL}@2", "live", override="A benchmark", home=copy)
+        workload.put_live(f"{MODEL}@2", copy)
         print(f"\nThe INT8 version is NOT validated, and went live by an override: {refusal}")
     return copy
 

@@ -16,8 +16,9 @@ from unittest import mock
 import httpx
 import numpy as np
 
-from benchmarks.harness import CLINIGATE, alternate, report, timed
-from benchmarks.servers import SCRIPT, load, serving
+from benchmarks import workload
+from benchmarks.harness import alternate, report, timed
+from benchmarks.servers import load, ours, serving, write_bodies
 from clinigate import sdk
 from clinigate.datasets import simulate
 from clinigate.monitoring.watch.checking import check
@@ -43,7 +44,7 @@ class Site:
         self.home, self.now, self.events = home, end - weeks * WEEK, []
         version = str(sdk.train(MODEL, simulate(), home=home))
         sdk.validate(simulate(10_000, 0, "similar"), model=version, home=home)
-        sdk.promote(version, "live", override="A benchmark", home=home)
+        workload.put_live(version, home)
         self.registry = open_registry(home)
         for _ in range(weeks):
             self.pass_a_week()
@@ -77,7 +78,6 @@ def run(folder, rounds):
         "Dashboard pages, ms", alternate({name: partial(pages, site) for name, site in sites.items()}, rounds)
     )
 
-    (folder / "load.lua").write_text(SCRIPT)
     name, site = next(iter(sites.items()))
     for connections in (32, 1):
         loads = {
@@ -94,7 +94,7 @@ def server_of(site, check_minutes):
     body = {"model": MODEL, **sdk.show_model(MODEL, home=site.home).manifest.example}
     with (
         mock.patch.dict(os.environ, CLINIGATE_CHECK_MINUTES=check_minutes),
-        serving(lambda port: [CLINIGATE, "serve", "--port", port], site.home, key.key, body) as server,
+        serving(ours, site.home, key.key, body) as server,
     ):
         yield server, key, body
 
@@ -114,6 +114,6 @@ def pages(site):
 def predictions(site, folder, connections, check_minutes):
     with server_of(site, check_minutes) as (server, key, body):
         bodies = (body | {"patient_id": f"P{number}"} for number in range(1000))
-        (folder / "bodies").write_text("\n".join(map(json.dumps, bodies)))
+        write_bodies(folder, map(json.dumps, bodies))
         time.sleep(1)  # by when a child that is due has got to work
         return load(server, folder, key.key, connections)

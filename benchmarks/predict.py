@@ -6,8 +6,8 @@ from contextlib import ExitStack, closing
 from functools import partial
 
 from benchmarks import workload
-from benchmarks.harness import CLINIGATE, HERE, alternate, peer_python, report
-from benchmarks.servers import footprint, load, serving, write_bodies
+from benchmarks.harness import HERE, alternate, peer_python, report
+from benchmarks.servers import footprint, load, ours, serving, write_bodies
 from clinigate import sdk
 
 INFER = "/v2/models/bench/infer"
@@ -28,10 +28,6 @@ def prepare(folder):
     ]
     write_bodies(folder, map(json.dumps, bodies))
     return home, graph, key, bodies
-
-
-def ours(port):
-    return [CLINIGATE, "serve", "--port", port]
 
 
 def peer(name, graph, threads=1):

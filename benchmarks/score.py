@@ -1,6 +1,5 @@
 """`clinigate score` on Parquet, beside pandas with the stored graph or XGBoost; then on ten times as much."""
 
-from functools import partial
 from unittest import mock
 
 import numpy as np
@@ -10,7 +9,7 @@ import pyarrow.parquet as pq
 import xgboost
 
 from benchmarks import workload
-from benchmarks.harness import CLINIGATE, HERE, alternate, peer_python, report, timed
+from benchmarks.harness import CLINIGATE, HERE, peer_python, race
 from clinigate.training.learners.boosting import Boosting
 
 
@@ -25,10 +24,7 @@ def compare(title, model, peers, source, suffix, home, rounds):
     """`peers` give a command for a source and an output. Every contender must write the same risks."""
     commands = {"clinigate": lambda source, out: [CLINIGATE, "score", model, source, "--out", out], **peers}
     outs = {name: source.with_name(f"by-{name}{suffix}") for name in commands}
-    contenders = {
-        name: partial(timed, command(source, outs[name]), home) for name, command in commands.items()
-    }
-    report(title, alternate(contenders, rounds))
+    race(title, {name: command(source, outs[name]) for name, command in commands.items()}, home, rounds)
     read = pd.read_csv if suffix == ".csv" else pd.read_parquet
     for name in peers:
         np.testing.assert_allclose(

@@ -5,6 +5,7 @@ from unittest import mock
 import numpy as np
 import pandas as pd
 
+from benchmarks import workload
 from benchmarks.score import compare, pandas_command
 from clinigate import sdk
 from clinigate.training.learners import boosting
@@ -42,7 +43,7 @@ def go_live(name, home):
     )
     with mock.patch.multiple(boosting, DEPTHS=(depth,), MOST_TREES=300):
         trained = sdk.train(recipe, patients(TRAINING_ROWS, numbers, categories, seed=1), home=home)
-    sdk.promote(str(trained), "live", override="A benchmark", home=home)
+    workload.put_live(trained, home)
     return {"pandas": pandas_command(sdk.show_model(name, home=home).folder / "model.onnx")}
 
 

@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 import httpx
 import psutil
 
-from benchmarks.harness import environment
+from benchmarks.harness import CLINIGATE, environment
 
 SECONDS = 5
 SCRIPT = """
@@ -25,6 +25,10 @@ function done(summary, latency)
         errors.status + errors.connect + errors.read + errors.write + errors.timeout)
 end
 """
+
+
+def ours(port):
+    return [CLINIGATE, "serve", "--port", port]
 
 
 @contextmanager

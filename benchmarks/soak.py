@@ -7,9 +7,8 @@ import os
 import statistics
 import sys
 
-from benchmarks.harness import CLINIGATE
 from benchmarks.predict import prepare
-from benchmarks.servers import load, serving
+from benchmarks.servers import load, ours, serving
 
 SECONDS = int(os.environ.get("BENCH_SOAK_SECONDS", "600"))
 SLICES, CONNECTIONS = 10, 64
@@ -20,7 +19,7 @@ def run(folder, rounds):
     home, _, key, bodies = prepare(folder)
     print(f"\n/predict, {CONNECTIONS} at a time for {SECONDS} seconds")
     resident = []
-    with serving(lambda port: [CLINIGATE, "serve", "--port", port], home, key, bodies[0]) as server:
+    with serving(ours, home, key, bodies[0]) as server:
         for _ in range(SLICES):
             rate = load(server, folder, key, CONNECTIONS, max(SECONDS // SLICES, 1))["requests/s"]
             resident.append(server["process"].memory_info().rss / 2**20)

@@ -1,12 +1,10 @@
 """`train` on tables that it was not tuned to, each at two sizes, and the import of a wide booster."""
 
-from functools import partial
-
 import numpy as np
 import pandas as pd
 import xgboost
 
-from benchmarks.harness import CLINIGATE, alternate, report, timed
+from benchmarks.harness import CLINIGATE, race
 from clinigate.contracts.toml_text import toml_document
 
 # The most rows, numbers, categories and levels of each
@@ -42,9 +40,8 @@ def run(folder, rounds):
             recipe.write_text(toml_document(fields))
             for way in WAYS if shape == "long" else ["logistic"]:
                 command = [CLINIGATE, "train", recipe, "--data", data, *WAYS[way]]
-                measure = {"clinigate": partial(timed, command, folder / "home")}
-                report(f"Training, {shape}, {rows:,} rows, {way}", alternate(measure, 1))
-    report("Importing 400 trees of depth 8 on 300 inputs", alternate({"clinigate": importing(folder)}, 1))
+                race(f"Training, {shape}, {rows:,} rows, {way}", {"clinigate": command}, folder / "home")
+    race("Importing 400 trees of depth 8 on 300 inputs", {"clinigate": importing(folder)}, folder / "home")
 
 
 def importing(folder):
@@ -57,5 +54,4 @@ def importing(folder):
     table.assign(original_result=booster.predict(rows)).to_csv(examples := folder / "rows.csv", index=False)
     graph = {"feeds": {"features": names}, "gives": "probability", "event": 1}
     (manifest := folder / "manifest.toml").write_text(toml_document(fields | {"graph": graph}))
-    command = [CLINIGATE, "models", "import", model, "--manifest", manifest, "--examples", examples]
-    return partial(timed, command, folder / "home")
+    return [CLINIGATE, "models", "import", model, "--manifest", manifest, "--examples", examples]

@@ -1,10 +1,9 @@
 """A million rows with 12 inputs, 11 subgroups and 12 months, Parquet to finished report, beside two peers."""
 
 import json
-from functools import partial
 
 from benchmarks import workload
-from benchmarks.harness import CLINIGATE, HERE, alternate, peer_python, report, timed
+from benchmarks.harness import CLINIGATE, HERE, MONITORS, peer_python, race
 
 SCORES = ["--score=vendor_risk", "--outcome=readmitted", "--patient=patient_id", "--time=discharged"]
 USUAL = [*SCORES, "--threshold=0.15", *(f"--subgroup={column}" for column in workload.SUBGROUPS)]
@@ -22,14 +21,13 @@ def run(folder, rounds, rows=1_000_000):
         path.mkdir()
 
     def measure(title, **commands):
-        contenders = {name: partial(timed, command, home) for name, command in commands.items()}
-        report(title, alternate(contenders, rounds))
+        race(title, commands, home, rounds)
 
     measure(
         f"Validating {rows:,} scores",
         clinigate=[CLINIGATE, "validate", local, *USUAL, "--reference", reference, "--out", out["clinigate"]],
         nannyml=[
-            peer_python("nannyml", "nannyml==0.13.1", "statsmodels", "pandas<3", "pyarrow"),
+            peer_python("nannyml", *MONITORS["nannyml"]),
             HERE / "peers" / "nannyml_report.py",
             *(local, reference, out["nannyml"], ",".join(workload.SUBGROUPS), *workload.INPUTS),
         ],

@@ -1,14 +1,12 @@
 """Validations unlike the usual one, each run once and with no peer."""
 
-from functools import partial
-
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from benchmarks import workload
-from benchmarks.harness import CLINIGATE, alternate, report, timed
+from benchmarks.harness import CLINIGATE, race
 from benchmarks.validate import SCORES, USUAL
 
 HOURS_A_STAY = 500
@@ -16,8 +14,7 @@ HOURS_A_STAY = 500
 
 def run(folder, rounds, rows=1_000_000):
     for title, arguments in cases(folder, rows).items():
-        once = partial(timed, [CLINIGATE, *arguments], folder / "home")
-        report(title, alternate({"clinigate": once}, 1))
+        race(title, {"clinigate": [CLINIGATE, *arguments]}, folder / "home")
 
 
 def cases(folder, rows):

@@ -53,8 +53,12 @@ def go_live(home):
     ):
         trained = sdk.train(recipe, cohort(200_000, seed=1), home=home)
     assert trained.training.settings["trees"] == 300, trained.training.settings
-    sdk.promote(str(trained), "live", override="A benchmark", home=home)
+    put_live(trained, home)
     return sdk.show_model(MODEL, home=home).folder / "model.onnx"
+
+
+def put_live(version, home):
+    sdk.promote(str(version), "live", override="A benchmark", home=home)
 
 
 def runtime_version():

@@ -7,11 +7,16 @@ estimate; Clinigate adds its own, calibration, volume and 11 subgroups. BENCH_RO
 import json
 import os
 import subprocess
-from functools import partial
 
 from benchmarks import workload
-from benchmarks.alerts import PEERS
-from benchmarks.harness import CLINIGATE, HERE, alternate, environment, peer_python, report, timed
+from benchmarks.harness import (
+    CLINIGATE,
+    HERE,
+    MONITORS,
+    environment,
+    peer_python,
+    race,
+)
 
 ROWS = int(os.environ.get("BENCH_ROWS", 1_000_000))
 OPTIONS = (
@@ -26,17 +31,16 @@ def run(folder, rounds):
     workload.cohort(ROWS // 10, seed=3).to_parquet(reference)
     ours = [CLINIGATE, "monitor", year, "--reference", reference, *OPTIONS.split()]
     commands = {"clinigate": ours + [f"--subgroup={column}" for column in workload.SUBGROUPS]}
-    for peer, requirements in PEERS.items():
+    for peer, requirements in MONITORS.items():
         files = [HERE / "peers" / f"{peer}_year.py", year, reference, folder / f"{peer}.json"]
         commands[peer] = [peer_python(peer, *requirements), *files, *workload.INPUTS, *workload.SUBGROUPS]
-    contenders = {name: partial(timed, command, folder) for name, command in commands.items()}
-    report(f"Monitoring a year of {ROWS:,} scores by week", alternate(contenders, rounds))
+    race(f"Monitoring a year of {ROWS:,} scores by week", commands, folder, rounds)
 
     result = json.loads(subprocess.check_output(commands["clinigate"], env=environment(folder)))
     judged = [window["performance"] for window in result["windows"] if window["performance"]]
     aucs = {week["start"]: week["auc"]["estimate"] for week in judged if week["pooled"] == 1}
     assert aucs, "no week has enough events to be judged alone"
-    for peer in PEERS:
+    for peer in MONITORS:
         theirs = json.loads((folder / f"{peer}.json").read_text())
         # Ours are rounded to three places, so as not to give counts away.
         assert all(abs(auc - theirs[week]) < 0.000501 for week, auc in aucs.items()), f"{peer} disagrees"
