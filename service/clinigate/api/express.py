@@ -9,9 +9,10 @@ import time
 from clinigate.api.access import MAY_PREDICT
 from clinigate.api.batching import Result
 from clinigate.api.callers import id_for
-from clinigate.api.predictor import Predictor, check_replay
+from clinigate.api.predictor import Predictor
 from clinigate.api.problems import as_problem
 from clinigate.api.replies import Replies
+from clinigate.api.retries import check_replay
 from clinigate.api.service import Service
 from clinigate.api.transport import Express, Headers, Send
 from clinigate.contracts.logs import REQUEST_ID

@@ -1,8 +1,6 @@
 """What /predict, /scores and their batches do with a body."""
 
 import asyncio
-import hashlib
-import json
 from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 from typing import Any
@@ -16,6 +14,7 @@ from clinigate.api.bodies import Batch, ColumnBatch, Columns, Record, Score, Sin
 from clinigate.api.columns import score_columns
 from clinigate.api.deployments import Deployment
 from clinigate.api.problems import Problem, as_problem
+from clinigate.api.retries import check_replay, read_request
 from clinigate.api.scoring import Accepted, Adapted, Scored, accept, score
 from clinigate.api.service import Service
 from clinigate.contracts.logs import Threads
@@ -24,7 +23,6 @@ from clinigate.store import predictions
 from clinigate.store.keys import Key
 from clinigate.store.predictions import Answer, Entry, Retry
 
-LONGEST_IDEMPOTENCY_KEY = 255
 MOST_ROWS_NAMED = 10
 NOT_AN_OBJECT = Fault("body", "must be a JSON object")
 
@@ -215,28 +213,3 @@ def _check_all_scored(problems: dict[int, Problem], count: int) -> None:
         )
         detail = f"Nothing was logged, since {len(failed)} of {count} rows cannot be scored. {named}"
         raise Problem(max(problem.status for _, problem in failed), detail)
-
-
-def check_replay(earlier: Answer, retry: Retry) -> Answer:
-    if earlier.request_sha256 != retry.request_sha256:
-        raise BadRecord(
-            [Fault("Idempotency-Key", "already used with another body; use a new key for each request")]
-        )
-    return earlier
-
-
-def read_request(body: bytes, caller: Key, idempotency_key: str | None) -> tuple[Any, Retry | None]:
-    fields = bodies.decode(body)
-    return fields, retry_of(fields, caller, idempotency_key)
-
-
-def retry_of(fields: Any, caller: Key, idempotency_key: str | None) -> Retry | None:
-    if idempotency_key is None:
-        return None
-    if not 0 < len(idempotency_key) <= LONGEST_IDEMPOTENCY_KEY:
-        raise BadRecord([Fault("Idempotency-Key", f"must be 1 to {LONGEST_IDEMPOTENCY_KEY} characters")])
-    # A client that rebuilds its JSON for the retry may order or space it differently.
-    canonical = json.dumps(fields, sort_keys=True).encode()
-    # The key is often made of a patient's ids, and would outlast their erasure.
-    key = hashlib.sha256(idempotency_key.encode()).hexdigest()
-    return Retry(caller.id, key, hashlib.sha256(canonical).hexdigest())

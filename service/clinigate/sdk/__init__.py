@@ -19,7 +19,6 @@ if TYPE_CHECKING:
     from clinigate.sdk.datasets import prepare_dataset as prepare_dataset
     from clinigate.sdk.demonstration import demo as demo
     from clinigate.sdk.diagnosis import doctor as doctor
-    from clinigate.sdk.families import family_members as family_members
     from clinigate.sdk.family_validation import validate_findings as validate_findings
     from clinigate.sdk.fhir_cohorts import cohort_from_fhir as cohort_from_fhir
     from clinigate.sdk.file_monitoring import monitor_file as monitor_file
@@ -34,6 +33,7 @@ if TYPE_CHECKING:
     from clinigate.sdk.keys import revoke_key as revoke_key
     from clinigate.sdk.models import audit_trail as audit_trail
     from clinigate.sdk.models import export_model as export_model
+    from clinigate.sdk.models import family_members as family_members
     from clinigate.sdk.models import list_models as list_models
     from clinigate.sdk.models import promote as promote
     from clinigate.sdk.models import retire as retire
@@ -75,7 +75,6 @@ _FUNCTIONS = {
     "cards": ["model_card"],
     "datasets": ["prepare_dataset"],
     "demonstration": ["demo"],
-    "families": ["family_members"],
     "family_validation": ["validate_findings"],
     "fhir_cohorts": ["cohort_from_fhir"],
     "diagnosis": ["doctor"],
@@ -86,6 +85,7 @@ _FUNCTIONS = {
     "models": [
         "audit_trail",
         "export_model",
+        "family_members",
         "list_models",
         "promote",
         "retire",

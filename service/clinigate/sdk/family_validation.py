@@ -7,9 +7,9 @@ from clinigate.cohorts import Data
 from clinigate.contracts.documents import Document
 from clinigate.contracts.errors import BadInput
 from clinigate.contracts.progress import Progress, quietly
-from clinigate.sdk.families import family_members
 from clinigate.sdk.films import with_films
 from clinigate.sdk.folders import check_folder
+from clinigate.sdk.models import family_members
 from clinigate.sdk.site import Home, open_registry
 from clinigate.sdk.validation import OUTPUTS, validate
 from clinigate.validation.planning import combine_plan

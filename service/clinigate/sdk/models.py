@@ -7,6 +7,7 @@ from typing import Literal
 from clinigate.contracts.errors import BadInput
 from clinigate.contracts.manifest import Manifest
 from clinigate.registry import Registry, Validation, Version, bundles, promotion
+from clinigate.registry.families import members
 from clinigate.registry.promotion import Promotion
 from clinigate.registry.validations import latest_verdicts
 from clinigate.sdk.site import Home, open_registry
@@ -134,3 +135,9 @@ def _listings(registry: Registry, versions: list[Version]) -> list[Listing]:
         )
         for version in versions
     ]
+
+
+def family_members(name: str, *, home: Home = None) -> dict[str, str]:
+    """Each finding's model, for a family's `NAME` or `NAME@VERSION`. Empty for any other name."""
+    family, at, version = name.partition("@")
+    return {finding: model + at + version for finding, model in members(open_registry(home), family).items()}

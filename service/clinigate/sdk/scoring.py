@@ -19,8 +19,8 @@ from clinigate.contracts.progress import Progress, quietly
 from clinigate.inference.model import NO_RISK
 from clinigate.registry import Registry, Version
 from clinigate.registry.promotion import pinned
-from clinigate.sdk.families import family_members
 from clinigate.sdk.films import with_films
+from clinigate.sdk.models import family_members
 from clinigate.sdk.site import Home, open_registry
 from clinigate.store import audit
 from clinigate.validation.films import film_chunks

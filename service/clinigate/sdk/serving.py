@@ -5,7 +5,6 @@ from pathlib import Path
 
 from clinigate.api import server, tls
 from clinigate.api.app import MoreRoutes
-from clinigate.api.jobs.duty import JOBS
 from clinigate.contracts import logs
 from clinigate.contracts.settings import Settings
 from clinigate.dashboard import app as dashboard
@@ -17,8 +16,18 @@ from clinigate.registry import Registry
 from clinigate.registry.promotion import in_service
 from clinigate.sdk.site import Home
 from clinigate.store.database import Store
+from clinigate.store.jobs import LONGEST_RUN, Jobs
 
 ROUTES: list[MoreRoutes] = [dashboard.routes, ehr.routes]
+JOBS = Duty(
+    name="A validation job",
+    work="clinigate.sdk.jobs:work",
+    due=lambda store: any(job.state == "queued" for job in Jobs(store).tidy()),
+    longest_seconds=LONGEST_RUN.total_seconds(),
+    on_failure=lambda store, why: Jobs(store).interrupted(why, or_next=True),
+    on_start=lambda store: Jobs(store).interrupted("the server stopped"),
+    pause_seconds=0.5,
+)
 DUTIES: list[Duty] = [schedule.DUTY, webhook.DUTY, JOBS, retaining.DUTY]
 
 

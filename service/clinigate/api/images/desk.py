@@ -16,8 +16,9 @@ from clinigate.api.deployments import Deployment, Served
 from clinigate.api.images.form import Form
 from clinigate.api.images.runner import Runner
 from clinigate.api.images.shapes import Unscored
-from clinigate.api.predictor import Predictor, retry_of
+from clinigate.api.predictor import Predictor
 from clinigate.api.problems import Problem, as_problem
+from clinigate.api.retries import retry_of
 from clinigate.api.scoring import Accepted, Scored, score
 from clinigate.api.service import Service
 from clinigate.contracts.errors import log_without_values

@@ -9,8 +9,8 @@ from pydantic_core import to_json
 from clinigate.api import bodies
 from clinigate.api.access import check_model
 from clinigate.api.outcomes.shapes import YES_OR_NO, ManyOutcomes, OneOutcome, OutcomeRecord
-from clinigate.api.predictor import check_replay, read_request
 from clinigate.api.problems import Problem, as_problem
+from clinigate.api.retries import check_replay, read_request
 from clinigate.contracts.errors import BadInput
 from clinigate.contracts.logs import Threads
 from clinigate.contracts.manifest import Measurement

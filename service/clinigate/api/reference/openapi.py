@@ -14,10 +14,10 @@ from clinigate.api import responses
 from clinigate.api.bodies import MOST_RECORDS, Record, Score
 from clinigate.api.deployments import Deployment
 from clinigate.api.outcomes.shapes import OutcomeRecord
-from clinigate.api.predictor import LONGEST_IDEMPOTENCY_KEY
 from clinigate.api.problems import MEDIA_TYPE
 from clinigate.api.reference.catalogue import ROUTES
 from clinigate.api.reference.operations import Route
+from clinigate.api.retries import LONGEST_IDEMPOTENCY_KEY
 from clinigate.contracts.inputs import Input
 
 Schema = dict[str, Any]

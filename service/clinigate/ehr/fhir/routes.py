@@ -11,9 +11,10 @@ from litestar.types import ControllerRouterHandler
 from clinigate.api.access import MAY_PREDICT, check_model
 from clinigate.api.bodies import seconds
 from clinigate.api.predict_routes import LARGE_BODIES_AT_ONCE
-from clinigate.api.predictor import Predictor, check_replay, retry_of
+from clinigate.api.predictor import Predictor
 from clinigate.api.problems import Problem
 from clinigate.api.requests import AnyRequest, caller_of
+from clinigate.api.retries import check_replay, retry_of
 from clinigate.api.service import Service
 from clinigate.api.transport import SMALL_BODY
 from clinigate.ehr.charts.serving import Readers, Reading

@@ -12,10 +12,11 @@ from litestar.types import ControllerRouterHandler
 from clinigate.api.access import MAY_CALL, MAY_PREDICT, check_model
 from clinigate.api.deployments import Deployment
 from clinigate.api.predict_routes import LARGE_BODIES_AT_ONCE, LARGEST_BODY_MB
-from clinigate.api.predictor import Predictor, retry_of
+from clinigate.api.predictor import Predictor
 from clinigate.api.problems import Problem
 from clinigate.api.reference.operations import Route
 from clinigate.api.requests import AnyRequest, caller_of
+from clinigate.api.retries import retry_of
 from clinigate.api.service import Service
 from clinigate.api.transport import SMALL_BODY
 from clinigate.contracts.errors import BadInput

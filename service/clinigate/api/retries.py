@@ -1,0 +1,37 @@
+"""The header Idempotency-Key: telling a retried request from a new one."""
+
+import hashlib
+import json
+from typing import Any
+
+from clinigate.api import bodies
+from clinigate.inference.records import BadRecord, Fault
+from clinigate.store.keys import Key
+from clinigate.store.predictions import Answer, Retry
+
+LONGEST_IDEMPOTENCY_KEY = 255
+
+
+def check_replay(earlier: Answer, retry: Retry) -> Answer:
+    if earlier.request_sha256 != retry.request_sha256:
+        raise BadRecord(
+            [Fault("Idempotency-Key", "already used with another body; use a new key for each request")]
+        )
+    return earlier
+
+
+def read_request(body: bytes, caller: Key, idempotency_key: str | None) -> tuple[Any, Retry | None]:
+    fields = bodies.decode(body)
+    return fields, retry_of(fields, caller, idempotency_key)
+
+
+def retry_of(fields: Any, caller: Key, idempotency_key: str | None) -> Retry | None:
+    if idempotency_key is None:
+        return None
+    if not 0 < len(idempotency_key) <= LONGEST_IDEMPOTENCY_KEY:
+        raise BadRecord([Fault("Idempotency-Key", f"must be 1 to {LONGEST_IDEMPOTENCY_KEY} characters")])
+    # A client that rebuilds its JSON for the retry may order or space it differently.
+    canonical = json.dumps(fields, sort_keys=True).encode()
+    # The key is often made of a patient's ids, and would outlast their erasure.
+    key = hashlib.sha256(idempotency_key.encode()).hexdigest()
+    return Retry(caller.id, key, hashlib.sha256(canonical).hexdigest())
