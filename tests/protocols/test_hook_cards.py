@@ -224,6 +224,19 @@ def test_a_chart_that_is_opened_because_the_patient_came_back_is_not_judged(serv
     assert watched.late.tolist() == (~watched.counts).tolist()
 
 
+def test_a_discharge_that_is_sent_after_a_late_opening_is_still_judged(server):
+    models.go_live(server.home, "backlog")
+    patient = Patient()
+    patient.encounters[1] = patient.encounter("stay", 7, 2)
+    view, discharge = patient.call(), patient.call("encounter-discharge", "stay")
+    shown = [cards(server, call, "backlog")[0]["uuid"] for call in (view, view, discharge, view)]
+    assert shown[0] == shown[1] != shown[2] == shown[3]
+    registry = open_registry(server.home)
+    catch_up(registry.store)
+    watched = VersionLog(registry, registry.find("backlog@1")).read()
+    assert watched.counts.tolist() == [False, True]
+
+
 def test_a_reopened_chart_follows_a_promotion_and_a_rollback(server):
     patient = Patient()
 

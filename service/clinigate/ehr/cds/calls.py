@@ -58,21 +58,22 @@ class Calls:
                 extension={"clinigate-unscored": dict(faults)},
             )
         late = call.hook == "patient-view" and reading.extraction.occasion.moved_on
-        answer = await self._score(
-            reading, replace(CALLER, id=LATE_HOOK) if late else CALLER, Retry(HOOK, same, same)
-        )
+        answer = await self._score(reading, same, late)
         if not deployment.live or answer["flagged"] is False:
             return Cards()
         return Cards(cards=[await asyncio.to_thread(self._card, reading, answer, client)])
 
-    async def _score(self, reading: Reading, caller: Key, retry: Retry) -> dict[str, Any]:
-        """A chart that is opened again is a retry, so every worker gives it its first answer, unlogged."""
-        result: bytes | Answer | None = await asyncio.to_thread(
-            predictions.earlier_answer, self._store, retry
-        )
-        if result is None:
-            request = reading.request | {"explain": True}
-            result = await self._predictor.record(request, caller, retry, reading.deployment, reading.adapted)
+    async def _score(self, reading: Reading, same: str, late: bool) -> dict[str, Any]:
+        """A chart that is opened again is a retry, so every worker gives it its first answer, unlogged.
+
+        A late opening's answer is kept apart, lest it stand for a discharge that is sent afterwards.
+        """
+        for key_id in (HOOK, LATE_HOOK) if late else (HOOK,):
+            retry = Retry(key_id, same, same)
+            if earlier := await asyncio.to_thread(predictions.earlier_answer, self._store, retry):
+                return dict(json.loads(earlier.body))
+        request, caller = reading.request | {"explain": True}, replace(CALLER, id=retry.key_id)
+        result = await self._predictor.record(request, caller, retry, reading.deployment, reading.adapted)
         return dict(json.loads(result.body if isinstance(result, Answer) else result))
 
     def _count_refusal(self, reading: Reading, faults: list[Fault], same: str) -> None:
