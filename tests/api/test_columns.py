@@ -132,6 +132,30 @@ def test_columns_that_do_not_line_up_are_refused_whole(server, change, status, f
     assert (refused.status_code, refused.json()["errors"][0]["field"]) == (status, field)
 
 
+def test_a_column_that_is_too_long_is_named(server):
+    refused = post(server, "readmission", columns=ward_round(3) | {"as_of": [None] * 4})
+    assert "as_of, which has 4" in refused.json()["errors"][0]["detail"]
+
+
+def test_null_is_a_column_left_out_as_it_is_a_field_left_out(server):
+    unset = dict.fromkeys(("patient_id", "encounter_id", "as_of", "attributes"))
+    answer = post(server, "readmission", columns=ward_round(2) | unset).json()
+    assert answer["columns"]["error"] == [None, None]
+
+
+@pytest.mark.parametrize(
+    ("path", "field", "remedy"),
+    [
+        ("/predict", "columns", "/predict/batch"),
+        ("/predict", "records", "/predict/batch"),
+        ("/predict/batch", "inputs", "`columns`"),
+    ],
+)
+def test_a_body_for_the_other_route_is_told_where_it_goes(server, path, field, remedy):
+    errors = server.http.post(path, json={"model": "readmission", field: {}}).json()["errors"]
+    assert remedy in {error["field"]: error["detail"] for error in errors}[field]
+
+
 def test_a_number_too_long_to_pack_is_still_logged(server):
     answer = post(server, "readmission", columns=ward_round(300, attributes={"account": 10**30})).json()
     logged = server.http.get(f"/predictions/{answer['columns']['prediction_id'][-1]}").json()

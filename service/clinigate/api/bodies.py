@@ -93,7 +93,11 @@ class Columns(Body):
     patient_id: list[Any] | None = None
     encounter_id: list[Any] | None = None
     as_of: list[Any] | None = None
-    attributes: dict[Text, list[Any]] = Field({}, max_length=MOST_ATTRIBUTES)
+    attributes: Annotated[
+        dict[Text, list[Any]],
+        Field(max_length=MOST_ATTRIBUTES),
+        BeforeValidator(lambda given: {} if given is None else given),
+    ] = {}
 
     def lists(self) -> dict[str, list[Any]]:
         """By the names that an error gives them."""
@@ -137,6 +141,12 @@ NOT_EXPLAINED = (
     "goes beside `model`, for /predict or a batch of `records`. A vendor's model has no graph to ask, "
     "and an image model has no inputs to share its risk between"
 )
+_MISPLACED = {
+    "explain": NOT_EXPLAINED,
+    "inputs": "does not go here. /predict/batch takes it in each of `records`, or in `columns`",
+    "records": "is for a route such as /predict/batch, and never goes beside `columns`",
+    "columns": "is only for /predict/batch",
+}
 _DEPTHS = {"attributes": 2, "columns": 3}
 _REMEDIES = {
     "extra_forbidden": "not a field of this request; see /docs. A model's inputs go inside `inputs`",
@@ -174,11 +184,11 @@ def check_count(records: list[Any], command: str, field: str = "records") -> Non
 def count_rows(columns: Columns) -> int:
     """A list that is one short would give each later patient another's value, so that refuses them all."""
     lists = columns.lists()
-    longest = max(lists.values(), key=len, default=[])
+    fullest, longest = max(lists.items(), key=lambda named: len(named[1]), default=("", []))
     check_count(longest, "clinigate score", "columns")
     if short := [name for name, own in lists.items() if len(own) < len(longest)]:
         detail = (
-            f"has fewer values than the longest column's {len(longest)}; send null for one that is missing"
+            f"has fewer values than {fullest[:128]}, which has {len(longest)}; send null for a missing one"
         )
         raise BadRecord([Fault(f"columns.{name}"[:128], detail) for name in short[:MOST_UNKNOWN_NAMED]])
     return len(longest)
@@ -208,8 +218,8 @@ def check(shape: type[Shape], fields: Any) -> Shape:
             # Past the field's own name, a location names the members of a union.
             path = fault["loc"][: _DEPTHS.get(str(fault["loc"][0]), 1)] if fault["loc"] else ()
             detail = _REMEDIES.get(fault["type"], fault["msg"].removeprefix("Value error, "))
-            if (path, fault["type"]) == (("explain",), "extra_forbidden"):
-                detail = NOT_EXPLAINED
+            if fault["type"] == "extra_forbidden" and len(path) == 1:
+                detail = _MISPLACED.get(str(path[0]), detail)
             faults.setdefault(".".join(map(str, path))[:128] or "body", detail)
         raise BadRecord([Fault(*fault) for fault in faults.items()]) from None
     return checked
