@@ -1,6 +1,9 @@
 """Starting the server, and what it says of itself."""
 
+import html
+import json
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -77,6 +80,12 @@ def test_the_docs_page_keeps_markup_as_text_and_names_no_other_host(server):
     assert "&lt;script&gt;" in page
     assert "<script" not in page
     assert "//" not in page.replace(server.address, "")
+
+
+def test_the_docs_page_has_a_batch_by_column_that_works(server):
+    section = html.unescape(server.http.get("/docs").text).split('id="model-readmission"')[1]
+    body = json.loads(re.search(r"/predict/batch -H .* -d '(.*)'", section)[1])
+    assert server.http.post("/predict/batch", json=body).json()["columns"]["error"] == [None, None]
 
 
 def test_metrics_add_up_over_workers(home):

@@ -43,12 +43,14 @@ def test_hospital_it(tmp_path):
 
 def test_integrator(tmp_path):
     printed, _ = follow("integrator", tmp_path)
-    assert re.findall(r"HTTP/1.1 (\d+)", printed) == ["200", "200", "422", "200"]
-    first, retried, refused, outcome = map(json.loads, re.findall(r"\n\n({.*})\n", printed))
+    assert re.findall(r"HTTP/1.1 (\d+)", printed) == ["200", "200", "422", "200", "200"]
+    first, retried, refused, batch, outcome = map(json.loads, re.findall(r"\n\n({.*})\n", printed))
     assert first == retried
     assert first["flagged"]
     assert printed.lower().count("idempotent-replayed: true") == 1
     assert [error["field"] for error in refused["errors"]] == ["inputs.age"]
+    assert [risk is None for risk in batch["columns"]["risk"]] == [False, True]
+    assert batch["columns"]["error"][1]["errors"] == refused["errors"]
     assert outcome["matched"]
     card = printed[re.search(r"discharge: \d+% risk", printed).start() :]
     assert all(part in card for part in ("Main reasons", "creatinine is missing", "Verdict: pass"))

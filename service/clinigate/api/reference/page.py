@@ -1,6 +1,7 @@
 """The page at /docs. Swagger and its kin load from a CDN, which a hospital's network may not reach."""
 
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 from jinja2 import Environment, PackageLoader
 
@@ -16,6 +17,16 @@ _templates = Environment(loader=PackageLoader("clinigate.api.reference", "."), a
 def render(deployments: Iterable[Deployment], address: str, more: Sequence[Route] = ()) -> str:
     models = [ServedModel.of(deployment) for deployment in deployments]
     examples = {model.name: curl_line(address, "$KEY", model.example, model.route) for model in models}
+    batches = {
+        model.name: curl_line(address, "$KEY", _by_column(model), "/predict/batch")
+        for model in models
+        if model.route == "/predict"
+    }
     return _templates.get_template("page.html").render(
-        routes=(*ROUTES, *more), models=models, examples=examples
+        routes=(*ROUTES, *more), models=models, examples=examples, batches=batches
     )
+
+
+def _by_column(model: ServedModel) -> dict[str, Any]:
+    inputs = {name: [value, value] for name, value in model.example["inputs"].items()}
+    return {"model": model.name, "columns": {"encounter_id": ["E12", "E13"], "inputs": inputs}}
