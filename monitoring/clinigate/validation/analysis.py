@@ -16,7 +16,7 @@ from clinigate.validation.performance import judged_measures, overall, performan
 from clinigate.validation.periods import by_period
 from clinigate.validation.planning import chosen_by_outcome, limits_for, looser_limits
 from clinigate.validation.repeated import repeated
-from clinigate.validation.result import CohortTested, Criterion, Drift, LimitsUsed, Validation
+from clinigate.validation.result import CohortTested, Criterion, LimitsUsed, Validation
 from clinigate.validation.study import Study
 from clinigate.validation.subgroups import by_subgroup
 
@@ -63,7 +63,7 @@ def analyse(study: Study, reference: "Data | None" = None) -> Validation:
         workload=advice.workload(crowd) if crowd else None,
         crowd=crowd,
         caveats=caveats,
-        notes=_notes(study, sample, drift),
+        notes=_notes(study, sample) + record.notes_on_drift(drift, reference),
         scale="points" if sample.not_risks else "probability",
         threshold=chosen,
         overall=whole,
@@ -139,7 +139,7 @@ def _caveats(study: Study, limits: LimitsUsed) -> list[str]:
     return looser_limits(limits, default) + record.lapses(study, study.analysed)
 
 
-def _notes(study: Study, sample: stats.Sample, drift: list[Drift]) -> list[str]:
+def _notes(study: Study, sample: stats.Sample) -> list[str]:
     notes = record.notes_on_reading(study)
     if study.encounters and not sample.non_events:
         notes.append(
@@ -151,4 +151,4 @@ def _notes(study: Study, sample: stats.Sample, drift: list[Drift]) -> list[str]:
             f"Risks of exactly 0 number {certain.at_zero:,} and of exactly 1 {certain.at_one:,}. The outcome "
             f"contradicts {certain.contradicted:,} of them, which weighs heavily on the slope."
         )
-    return notes + record.notes_on_drift(drift)
+    return notes

@@ -146,6 +146,6 @@ def notes_on_reading(study: Study) -> list[str]:
     return notes
 
 
-def notes_on_drift(drift: list[Drift]) -> list[str]:
-    moved = [column.column for column in drift if column.large]
-    return [f"These patients differ markedly from the reference in: {', '.join(moved)}."] * bool(moved)
+def notes_on_drift(drift: list[Drift], reference: "Data | None") -> list[str]:
+    moved = ", ".join(column.column for column in drift if column.large)
+    return [f"These patients differ markedly from {_reference_name(reference)} in: {moved}."] * bool(moved)

@@ -106,7 +106,11 @@ def analyse_quantity(study: Study, quantity: Quantity, reference: "Data | None" 
         else rules.without_pass(criteria, more, patients, study.tested),
         more_patients=more,
         caveats=caveats,
-        notes=[*record.notes_on_reading(study), *_notes(study, measured), *record.notes_on_drift(drift)],
+        notes=[
+            *record.notes_on_reading(study),
+            *_notes(study, measured),
+            *record.notes_on_drift(drift, reference),
+        ],
         quantity=quantity,
         unmeasured=len(scored) - len(measured),
         overall=groups.with_cover(accuracy.overall(pairs, quantity, measures), stages),
