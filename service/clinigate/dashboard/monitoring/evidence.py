@@ -36,7 +36,8 @@ def figures(scope: Scope, alert: Alert) -> list[Figure]:
         return [charts.volume(scope)]
     if alert.kind in OF_COLUMNS:
         column = find_watched(scope, alert.subject)
-        return drift.figures(scope, column) if column else []
+        drawn = drift.figures(scope, column) if column else []
+        return sorted(drawn, key=lambda figure: (alert.kind, figure.id) != ("missingness", "missing"))
     return [charts.alert_rate(scope) if alert.kind == "alert_rate" else charts.completeness(scope)]
 
 
