@@ -11,9 +11,11 @@ from datetime import datetime
 import numpy as np
 import openpyxl
 import pandas as pd
+import pyarrow as pa
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
+from pyarrow import parquet
 
 from clinigate.cohorts import Kind, column_names, read_columns
 from clinigate.cohorts.formats import sources
@@ -141,6 +143,13 @@ def test_repeated_text_is_read_alike_however_it_is_stored(read, form):
     assert cohort.outcome.tolist() == [1, 0, 0] * 200
     assert cohort.time.local.tolist() == [datetime(2025, 1, 31), None, datetime(2025, 2, 1)] * 200
     assert cohort.patient.count == 201
+
+
+def test_each_row_group_may_have_categories_of_its_own(read):
+    parts = [pa.array([f"P{n + start}" for n in range(100)]) for start in (0, 50, 100)]
+    ids = pa.chunked_array([part.dictionary_encode().cast(pa.dictionary("int8", "string")) for part in parts])
+    parquet.write_table(pa.table({"id": ids}), file := io.BytesIO(), row_group_size=100)
+    assert read(file.getvalue(), patient="id").patient.count == 200
 
 
 def test_json_keys_may_come_late_or_be_nan(read, reasons):

@@ -20,6 +20,8 @@ def whole(array: Arrow) -> Arrow:
         return array
     if array.num_chunks == 0:
         return pa.nulls(0, array.type)
+    if is_category(array):  # each chunk has its own values, and all together may outgrow 8 bits
+        array = array.cast(pa.dictionary(pa.int32(), array.type.value_type))
     return array.chunk(0) if array.num_chunks == 1 else pa.concat_arrays(array.chunks)
 
 
