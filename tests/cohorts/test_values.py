@@ -103,6 +103,13 @@ def test_a_range_leaves_the_scale_of_the_other_scores_evident(column, reasons):
     assert reasons(column(["0.5", "-1"], score="x", score_range=(0, 1))) == {3: "x is impossible"}
 
 
+def test_a_sheets_percent_cells_among_typed_ones_are_not_divided_again(column):
+    with pytest.raises(BadInput, match=r"line 3, column x: '0.2' .* spreadsheet stores.*--scale"):
+        column(["31%", *["0.2"] * 20], score="x", scale="percent")
+    assert column(["0.3%", *["0.2"] * 20], score="x", scale="percent").score[:2].tolist() == [0.003, 0.002]
+    assert column(["31%", "20", *["0.2"] * 20], score="x", scale="percent").score[2] == 0.002
+
+
 def test_a_code_does_not_hide_that_percentages_are_all_under_one(column):
     assert "none is above 1%" in column(["0.2"] * 20 + ["999"], score="x", scale="percent").notes[0]
 

@@ -68,7 +68,13 @@ def _as_risks(
         raise cells.error(f"is not a {scale}, and nor are most scores. Correct {remedy}.", impossible)
     values = np.where(impossible, np.nan, values)
     bare = present & ~impossible & ~signed
-    if scale == "percent" and np.count_nonzero(bare) >= FEWEST_TO_JUDGE and np.nanmax(values) <= 0.01:
+    if scale == "percent" and np.count_nonzero(bare) >= FEWEST_TO_JUDGE and values[bare].max() <= 0.01:
+        if np.nanmax(values) > 0.01:
+            raise cells.error(
+                "has no % sign, and no such score is above 1, though some with a sign are. That is how a "
+                f"spreadsheet stores a cell shown as a percentage, so choose probability. Correct {remedy}.",
+                bare,
+            )
         notes.append(
             f"{cells.name} was read as percent, but none is above 1%. A spreadsheet stores a cell shown as "
             "12% as 0.12; if so, the scale is probability."

@@ -186,7 +186,7 @@ class _Draft:
                 read_times(cells, Plan())
         except BadInput:
             if role == "score":
-                yield '# scale = ""  # CHOOSE "percent" for a risk out of 100, or else "points".'
+                yield '# scale = ""  # CHOOSE "probability" (0 to 1), "percent" (0 to 100) or "points".'
                 if likely_codes(cells, self.columns.parse_numbers(cells).values).any():
                     yield "# score_range = [0, 100]  # CHOOSE the possible scores: some may mean no score."
             else:
