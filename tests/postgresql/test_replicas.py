@@ -137,12 +137,14 @@ def test_a_site_moves_from_sqlite_and_can_never_be_opened_by_halves(
         monkeypatch.setenv("CLINIGATE_DATABASE_URL", url)
         assert "clinigate store move" in cli("models", "list", status=3).stderr
         assert "Stop it first" in cli("store", "move", status=3).stderr
-    assert cli("store", "move", "--json").json["rows"]["predictions"] == 1
+        in_one_piece = {"inputs": {name: [value] * 200 for name, value in PATIENT.items()}}
+        server.http.post("/predict/batch", json={"model": "readmission", "columns": in_one_piece})
+    assert cli("store", "move", "--json").json["rows"]["predictions"] == 201
     with serving(home) as moved:
         headers = {"Authorization": f"Bearer {server.key}"}
         assert moved.predict(PATIENT, headers=headers | retry, encounter_id="E1").json() == answer
         assert moved.predict(PATIENT, headers=headers).json()["risk"] == answer["risk"]
-        assert moved.logged("id") == [(1,), (2,)]
+        assert moved.logged("id", "TRUE ORDER BY id") == [(number,) for number in range(1, 203)]
     assert sdk.verify_audit().entries == len(sdk.audit_trail())
     assert not (home / "clinigate.db").exists()
 
