@@ -5,7 +5,7 @@ import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
-from itertools import chain, count, islice
+from itertools import chain
 from typing import Any, NamedTuple
 
 from msgspec import Struct
@@ -200,18 +200,19 @@ def _in_parts(table: str, columns: tuple[str, ...], rows: Sequence[tuple[Any, ..
         values = list(zip(*part, strict=True))
         # Binding is half of an insert's work, and most columns are the same throughout a batch.
         shared = tuple([own.count(own[0]) == len(own) for own in values])
-        bound = [own[:1] if same else own for own, same in zip(values, shared, strict=True)]
-        yield _statement(table, columns, len(part), shared), tuple(chain.from_iterable(bound))
+        later = [own[1:] for own, same in zip(values, shared, strict=True) if not same]
+        bound = (*part[0], *chain.from_iterable(zip(*later, strict=True)))
+        yield _statement(table, columns, len(part), shared), bound
 
 
 def _unless_there(table: str, columns: tuple[str, ...]) -> str:
-    return f"{_statement(table, columns, 1, (True,) * len(columns))} ON CONFLICT DO NOTHING"
+    return f"{_statement(table, columns, 1, ())} ON CONFLICT DO NOTHING"
 
 
 @lru_cache(512)
 def _statement(table: str, columns: tuple[str, ...], rows: int, shared: tuple[bool, ...]) -> str:
-    """Its values go column by column, and just once if `shared`. SQLAlchemy would compile it each time."""
-    places = count(1)
-    numbers = [[next(places)] * rows if same else list(islice(places, rows)) for same in shared]
-    values = ", ".join(f"({', '.join(f'?{number}' for number in row)})" for row in zip(*numbers, strict=True))
-    return f"INSERT INTO {table} ({', '.join(columns)}) VALUES {values}"
+    """Its values are the first row's, then those not `shared` of each other. SQLAlchemy would be slower."""
+    # Only repeats are numbered, since SQLite searches a list of all the numbers for each one.
+    later = ", ".join(f"?{number}" if same else "?" for number, same in enumerate(shared, 1))
+    values = "), (".join([", ".join("?" * len(columns)), *[later] * (rows - 1)])
+    return f"INSERT INTO {table} ({', '.join(columns)}) VALUES ({values})"
