@@ -74,3 +74,15 @@ def test_steady_requests_do_not_grow_the_write_ahead_log_without_end(home):
             server.http.post("/predict/batch", json=batch).raise_for_status()
         assert (home / "clinigate.db-wal").stat().st_size < 70e6
         assert server.logged("count(*), sum(length(attributes)) > 85e6") == [(20_000, True)]
+
+
+@pytest.mark.sqlite
+def test_a_write_ahead_log_that_grew_during_a_long_read_gives_its_space_back(home):
+    store, log = open_registry(home).store, home / "clinigate.db-wal"
+    with store.snapshot() as reader:
+        reader.exec_driver_sql("SELECT * FROM batches")
+        store.insert_directly("INSERT INTO batches VALUES ('a', zeroblob(80000000))", ())
+    assert log.stat().st_size > 80e6
+    store.backend.tidy()
+    store.insert_directly("INSERT INTO batches VALUES ('b', '')", ())
+    assert log.stat().st_size < 70e6

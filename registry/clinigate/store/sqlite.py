@@ -18,6 +18,8 @@ FILE = "clinigate.db"
 SECONDS_TO_SWITCH = 30
 LONGEST_WAL_PAGES = 10_000
 """Under steady load `tidy` never quite catches up, and only a writer can start the write-ahead log afresh."""
+KEPT_WAL_MB = 64
+"""It grows for as long as a read lasts, such as a backup's, and would otherwise keep that size."""
 
 
 class SQLite(Backend):
@@ -84,10 +86,8 @@ class SQLite(Backend):
         return connection
 
     def tidy(self) -> bool:
-        with (
-            suppress(DBAPIError, sqlite3.Error),
-            self.engine.connect() as connection,
-        ):  # a write will meet the same fault
+        # A write will meet the same fault, and report it.
+        with suppress(DBAPIError, sqlite3.Error), self.engine.connect() as connection:
             _, pages, _ = connection.exec_driver_sql("PRAGMA wal_checkpoint(PASSIVE)").one()
             return bool(pages < LONGEST_WAL_PAGES)
         return False
@@ -140,3 +140,4 @@ class SQLite(Backend):
 def _configure(connection: sqlite3.Connection, _: object) -> None:
     for pragma in ("synchronous = FULL", "foreign_keys = ON", "secure_delete = ON"):
         connection.execute(f"PRAGMA {pragma}")
+    connection.execute(f"PRAGMA journal_size_limit = {KEPT_WAL_MB << 20}")
