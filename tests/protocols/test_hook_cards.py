@@ -267,6 +267,12 @@ def test_a_chart_that_is_tied_to_no_encounter_counts_once(server):
     assert logged(server, patient) == [(None,)]
 
 
+def test_a_discharge_with_the_wrong_encounter_is_told_from_a_low_risk(server):
+    answer = ask(server, "/cds-services/readmission", Patient().call("encounter-discharge", "V1029")).json()
+    assert answer["cards"] == []
+    assert "not one of this patient's inpatient stays" in answer["extension"]["clinigate-unscored"]["moment"]
+
+
 def test_what_is_missing_or_impossible_is_named_and_not_guessed(server):
     patient = Patient()
     del patient.patient["birthDate"]

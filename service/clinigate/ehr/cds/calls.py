@@ -46,8 +46,12 @@ class Calls:
         searches = Searches(call, client, outbound)
         await searches.run(reader.searches)
         reading = await asyncio.to_thread(_read, call, reader, searches)
-        if reading is None or not (reading.extraction.at_moment_of_use or reading.extraction.stay_unread):
+        if reading is None:
             return Cards()
+        occasion = reading.extraction.occasion
+        if not (reading.extraction.at_moment_of_use or reading.extraction.stay_unread):
+            why = str(occasion.unusable or occasion.lapsed)
+            return Cards(extension={"clinigate-unscored": {"moment": why}})
         same = _sameness(reading, client)
         if faults := reading.extraction.faults or _impossible(reading):
             await asyncio.to_thread(self._count_refusal, reading, faults, same)
@@ -57,7 +61,7 @@ class Calls:
                 cards=[cards.unscored_card(deployment, faults)] if told else [],
                 extension={"clinigate-unscored": dict(faults)},
             )
-        late = call.hook == "patient-view" and reading.extraction.occasion.moved_on
+        late = call.hook == "patient-view" and occasion.moved_on
         answer = await self._score(reading, same, late)
         if not deployment.live or answer["flagged"] is False:
             return Cards()

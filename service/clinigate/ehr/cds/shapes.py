@@ -100,5 +100,5 @@ class Card(Message):
 class Cards(Message):
     cards: list[Card] = []
     extension: dict[str, dict[str, str]] | None = Field(
-        None, description="`clinigate-unscored` gives each input that kept the chart from being scored."
+        None, description="`clinigate-unscored` says why not: each input at fault, or the `moment`."
     )
