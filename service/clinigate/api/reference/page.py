@@ -29,4 +29,4 @@ def render(deployments: Iterable[Deployment], address: str, more: Sequence[Route
 
 def _by_column(model: ServedModel) -> dict[str, Any]:
     inputs = {name: [value, value] for name, value in model.example["inputs"].items()}
-    return {"model": model.name, "columns": {"encounter_id": ["E12", "E13"], "inputs": inputs}}
+    return {"model": model.name, "columns": {"inputs": inputs}}
