@@ -19,7 +19,7 @@ def test_upload_confirm_read_the_report_and_promote(site, tmp_path):
         tab(browser, site, "admin", "quality lead", java_script_enabled=False) as page,
     ):
         page.get_by_role("link", name="Validate a model").first.click()
-        page.get_by_label("What to test").select_option(model)
+        page.get_by_label("What to validate").select_option(model)
         page.get_by_label("Cohort").first.set_input_files(file)
         page.get_by_role("button", name="Upload").click()
 
