@@ -1,4 +1,5 @@
-PYTHON ?= python3
+# Not our own environment's, which may be active and has no pip.
+PYTHON ?= "$(shell PATH="$(subst $(CURDIR)/.venv/bin:,,$(PATH))"; command -v python3)"
 UV := $(or $(shell command -v uv),.tools/bin/uv)
 BIN := .venv/bin
 SYNC := $(UV) sync --frozen --inexact --python $(PYTHON) --no-python-downloads
