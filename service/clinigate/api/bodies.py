@@ -178,7 +178,7 @@ def decode(body: bytes, parse: Callable[[bytes], Any] = _parse) -> Any:
 def check_count(records: list[Any], command: str, field: str = "records") -> None:
     if len(records) > MOST_RECORDS:
         detail = f"send at most {MOST_RECORDS:,} at a time, or use `{command}` on a file"
-        raise Problem(413, f"{field}: {detail}", [Fault(field, detail)])
+        raise Problem.of_field(413, field, detail)
 
 
 def count_rows(columns: Columns) -> int:

@@ -7,6 +7,7 @@ from typing import Any
 
 import msgspec
 import numpy as np
+from msgspec.structs import replace
 
 from clinigate.api import bodies
 from clinigate.api.bodies import Columns
@@ -103,9 +104,8 @@ def _only(results: Results, kept: list[bool]) -> Results:
     columns = results.encoded, results.risk, results.flagged, results.warnings
     places = (np.cumsum(kept) - 1).tolist()
     errors = {places[place]: error for place, error in results.error.items() if kept[place]}
-    about = results.version, results.stage, results.promotion_id, results.device
     encoded, risks, flagged, warnings = (list[Any](compress(column, kept)) for column in columns)
-    return Results(*about, encoded, risks, flagged, warnings, errors)
+    return replace(results, encoded=encoded, risk=risks, flagged=flagged, warnings=warnings, error=errors)
 
 
 def _in_place(values: list[Any], present: list[bool] | None) -> list[Any]:

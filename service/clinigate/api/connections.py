@@ -14,7 +14,7 @@ from uvicorn.server import ServerState
 from clinigate.api.callers import id_for
 from clinigate.api.front import Header, security_headers
 from clinigate.api.problems import MEDIA_TYPE, Problem
-from clinigate.api.transport import OneWriteProtocol, Watched
+from clinigate.api.transport import OneWriteProtocol, Watched, header_lines
 from clinigate.contracts.settings import Settings
 
 SWEEP_SECONDS = 0.25
@@ -102,8 +102,7 @@ class Connections:
         cycle = connection.cycle
         if not (cycle and cycle.more_body and cycle.response_started):  # or it has its answer already
             headers, body = self._answer(problem)
-            head = b"".join(b"%s: %s\r\n" % pair for pair in headers)
-            connection.transport.write(STATUS_LINE[problem.status] + head + b"\r\n" + body)
+            connection.transport.write(STATUS_LINE[problem.status] + header_lines(headers) + b"\r\n" + body)
         if cycle and not cycle.response_complete:
             cycle.disconnected = True
         connection.transport.close()

@@ -1,4 +1,4 @@
-"""The usual /predict request, taken straight from the connection. ASGI and a task would double its cost.
+"""The usual /predict request, taken straight from the connection. That saves it ASGI and a task.
 
 It applies the same checks as the route. Whatever fails one, or must wait for anything but the log, is
 left untouched for the route to take from the start, and to explain.

@@ -2,7 +2,7 @@
 
 import asyncio
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import lru_cache
 from math import inf
 from typing import Any, cast
@@ -137,13 +137,13 @@ class OneWriteProtocol(Watched, HttpToolsProtocol):
             return
         if self.server_state.default_headers is not self._dated:
             self._dated = self.server_state.default_headers
-            self._date = _lines(tuple(self._dated))
+            self._date = header_lines(self._dated)
         self._write(
             b"%s%s%scontent-length: %d\r\nx-request-id: %s\r\n%s\r\n%s"
             % (
                 STATUS_LINE[status],
                 self._date,
-                _lines(headers),
+                _usual_lines(headers),
                 len(body),
                 request_id,
                 b"" if taken.keep_alive else b"connection: close\r\n",
@@ -181,9 +181,11 @@ def _offers_upgrade(data: bytes) -> bool:
     return data.find(b"h2c", 0, data.find(b"\r\n\r\n")) >= 0 and bool(_OFFERS_UPGRADE.match(data))
 
 
-@lru_cache(64)
-def _lines(headers: tuple[Header, ...]) -> bytes:
+def header_lines(headers: Iterable[Header]) -> bytes:
     return b"".join(b"%s: %s\r\n" % pair for pair in headers)
+
+
+_usual_lines = lru_cache(64)(header_lines)
 
 
 class _Taken:
